@@ -1,0 +1,153 @@
+"""Plants each cause, and counts how often explain ranks it first and how often it names another.
+
+`first_use` and `unexplained` never count as wrongly named: every first call is a first use, and
+`unexplained` names no cause. Anything else does, even a preemption that really happened.
+"""
+
+import contextlib
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from common import fresh_path, hardware, met, sweep_words, table
+from planted import ON_THE_GPU, ON_THE_HOST, Planted
+
+import gpuexp
+from gpuexp.analysis import detect
+from gpuexp.analysis.findings import Finding, attribute, findings_of, grouped
+from gpuexp.analysis.series import series_of
+from gpuexp.runner import local
+from gpuexp.runner.sweep import run_overrides
+from gpuexp.runner.workers import Pool
+from gpuexp.system import cgroup
+
+TRIALS = int(os.environ.get("TRIALS", 10))
+RECORDED = Path(__file__).parents[1] / "outputs/reference/idle_gap"
+
+
+class KeptPool(Pool):
+    """Saves each run the import of torch. Every worker is still a fresh fork."""
+
+    def close(self) -> None:
+        pass
+
+
+def measure(planted: Planted, trials: list[int], device: str, pool: Pool) -> gpuexp.Run:
+    variants = {"planted": planted.variant} | (
+        {"beside": planted.variant | planted.beside} if planted.beside else {}
+    )
+    grid = (
+        {"device": device, "args.trial": trials}
+        if "op" not in planted.variant or "setup" in planted.variant
+        else {"device": device}
+    )
+    sweep, _, folder = sweep_words(
+        {"grid": grid, "variants": variants, "processes": 3, "budget": "30ms"} | planted.settings
+    )
+    plan = run_overrides([sweep, f"out={fresh_path()}", f"seed={trials[0]}", "dry_run=true"], [folder]).plan
+    return gpuexp.load(local.start(plan, "", pool))
+
+
+def by_trial(run: gpuexp.Run) -> list[list[Finding]]:
+    findings = gpuexp.explain(run)
+    points = [point for point in run.only().rows if point["variant"] == "planted"]
+    assert all(point["status"] == "ok" for point in points), [point["reason"] for point in points]
+    return [[finding for finding in findings if finding.point_id == point["point_id"]] for point in points]
+
+
+@contextlib.contextmanager
+def own_cgroup() -> Iterator[Path]:
+    """A child of this process's CPU group, which it joins and leaves. Raises OSError where none may be made."""
+    parent = cgroup.folders("cpu")[0]
+    (child := parent / f"gpuexp-benchmark-{os.getpid()}").mkdir()
+    try:
+        (child / "cgroup.procs").write_text(str(os.getpid()))
+        yield child
+    finally:
+        (parent / "cgroup.procs").write_text(str(os.getpid()))
+        child.rmdir()
+
+
+def host_trials(planted: Planted, pool: Pool) -> list[list[Finding]]:
+    """A run for each trial, since garbage and neighbours would reach the other points of a worker."""
+    with contextlib.ExitStack() as stack:
+        if planted.cause == "cpu_throttle":
+            group, pool = stack.enter_context(own_cgroup()), KeptPool()
+            stack.callback(Pool.close, pool)
+            measure(ON_THE_HOST[-1], [0], "cpu", pool)
+            is_version_2 = (group / "cpu.max").exists()
+            (group / ("cpu.max" if is_version_2 else "cpu.cfs_quota_us")).write_text("33000")
+        return [by_trial(measure(planted, [trial], "cpu", pool))[0] for trial in range(TRIALS)]
+
+
+class _WithLoweredClocks:
+    """Recorded rows, edited: after each gap the SM clock reads 345 MHz, and the device takes that much longer."""
+
+    def __init__(self, rows, extra_ns: float) -> None:
+        self.rows, self.extra_ns = rows, extra_ns
+
+    def __getitem__(self, name: str):
+        rested = self.rows["position"] == 0
+        if name == "sm_clock_mhz":
+            return np.where(rested, 345, self.rows[name])
+        return self.rows[name] + rested * self.extra_ns if name == "wall_ns" else self.rows[name]
+
+
+def idle_device_trials() -> list[list[Finding]]:
+    trials = []
+    for series in (series for run in gpuexp.load(RECORDED).stored for series in series_of(run)):
+        if series.on_gpu and series.point["gap_s"]:
+            series.rows = _WithLoweredClocks(series.rows, 1e6)
+            found = findings_of(series, attribute(series, detect.spikes(series)))
+            trials.append([finding for finding in found if finding.symptom != "first_call"])
+    return trials
+
+
+def main() -> None:
+    where, only = sys.argv[1], sys.argv[2:]
+    pool, totals = KeptPool(), Counter()
+    with table("Planted", "By", "Trials", "Ranked first", "Another cause named") as row:
+
+        def score(planted: Planted, trials: list[list[Finding]]) -> None:
+            tops = Counter(grouped(findings)[0][0].cause if findings else "nothing" for findings in trials)
+            allowed = {planted.cause, "first_use", "unexplained", *planted.also}
+            wrong = [{finding.cause for finding in findings} - allowed for findings in trials]
+            named = Counter(cause for causes in wrong for cause in causes)
+            totals.update(trials=len(trials), wrong=sum(map(bool, wrong)))
+            totals.update(planted=len(trials) * bool(planted.cause), first=tops[planted.cause])
+            instead = ", ".join(f"{cause} {count}" for cause, count in tops.items() if cause != planted.cause)
+            first = f"{tops[planted.cause]}{f' ({instead})' if instead else ''}" if planted.cause else None
+            others = ", ".join(f"{cause} {count}" for cause, count in named.items())
+            row(f"`{planted.cause}`" if planted.cause else "", planted.how, len(trials), first, others or 0)
+            for finding in (each for findings in trials[:2] for each in findings) if only else ():
+                print(f"    {finding.cause}, {finding.lost_ns / 1e6:.1f} ms: {finding.evidence}")
+
+        for planted in ON_THE_GPU if where == "gpu" else ON_THE_HOST:
+            if only and str(planted.cause) not in only:
+                continue
+            if where == "gpu":
+                score(planted, by_trial(measure(planted, list(range(TRIALS)), "cuda", pool)))
+                continue
+            try:
+                score(planted, host_trials(planted, pool))
+            except OSError as error:
+                row(f"`{planted.cause}`", f"not run: {error.strerror}", 0, None, None)
+        if where != "gpu" and RECORDED.exists() and (not only or "idle_device" in only):
+            score(
+                Planted("idle_device", "recorded rows, with clocks and waits edited in", {}),
+                idle_device_trials(),
+            )
+    first, wrong = totals["first"] / max(1, totals["planted"]), totals["wrong"] / totals["trials"]
+    print(f"Ranked first in {totals['first']} of {totals['planted']} ({first:.1%}): {met(first >= 0.9)}.")
+    print(
+        f"Another cause named in {totals['wrong']} of {totals['trials']} ({wrong:.1%}): {met(wrong <= 0.05)}."
+    )
+    print(hardware(measure(ON_THE_HOST[-1], [0], "cpu", pool)))
+    Pool.close(pool)
+
+
+if __name__ == "__main__":
+    main() if sys.argv[1:2] in (["cpu"], ["gpu"]) else sys.exit("usage: causes.py cpu|gpu [CAUSE...]")

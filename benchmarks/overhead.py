@@ -1,0 +1,95 @@
+"""What the sampler and its evidence add, beside plain loops; and how long planning and the main sweep take."""
+
+import statistics
+import sys
+import time
+
+import numpy as np
+import torch
+from common import hardware, met, run_command, table, timed_process
+
+from gpuexp.plan.point import Point
+from gpuexp.runner.tasks import Heartbeat
+from gpuexp.store.columns import STEADY, WARMUP
+from gpuexp.timing.devices import open_device
+from gpuexp.timing.recording import AT
+from gpuexp.timing.sampler import Sampler
+from gpuexp.timing.subject import Subject
+from gpuexp.timing.wall_clock import WallClock, WitnessedWallClock
+
+
+def plain_loop_ns(call, count: int) -> float:
+    times = []
+    for _ in range(count):
+        torch.cuda.synchronize()
+        start = time.perf_counter_ns()
+        call()
+        torch.cuda.synchronize()
+        times.append(time.perf_counter_ns() - start)
+    return statistics.median(times)
+
+
+def with_and_without_evidence(values: dict, calls: int, rounds: int) -> tuple[float, float, float]:
+    """The two medians and their paired ratio. In one process and in turns, or drift would hide 3%."""
+    device = open_device(values["device"])
+    device.start()
+    sampler, subject = Sampler(device, Heartbeat()), Subject(Point(values), device, 0)
+    clocks = WallClock(device), WitnessedWallClock(device)
+    medians = np.empty((rounds, 2))
+    for turn in range(rounds):
+        for which in (turn % 2, 1 - turn % 2):
+            sampler.take(subject, clocks[which], 10, WARMUP)
+            medians[turn, which] = np.median(
+                sampler.take(subject, clocks[which], calls, STEADY)[:, 0, AT.wall_ns]
+            )
+    clocks[1].close()
+    return *np.median(medians, axis=0), np.median(medians[:, 1] / medians[:, 0])
+
+
+def main() -> None:
+    on_gpu = torch.cuda.is_available()
+    with table("Measure", "gpuexp", "Peer", "Target", "") as row:
+        run, seconds = run_command("+sweep=h2d_copy") if "--no-sweep" not in sys.argv else (None, 0)
+        if run:
+            row("The h2d_copy sweep, whole process", f"{seconds:.1f} s", None, "60 s", met(seconds <= 60))
+        seconds = timed_process(
+            "-m", "gpuexp", "op=h2d", "shape=range(1,2501)", "pinned=0,1", "gap=0,1ms", "dry_run=true"
+        )
+        row(
+            "Planning and printing 10,000 points, whole process",
+            f"{seconds:.2f} s",
+            None,
+            "3 s",
+            met(seconds < 3),
+        )
+        if on_gpu:
+            run, _ = run_command(
+                "op=noop,h2d", "shape=256MiB", "pinned=true", "args.dest=reused", "budget=100ms"
+            )
+            ours = {point["op"]: point["wall_median_ns"] for point in run.points.to_pylist()}
+            loop = plain_loop_ns(lambda: None, 20_000)
+            row(
+                "An empty op",
+                f"{ours['noop'] / 1e3:.2f} µs",
+                f"{loop / 1e3:.2f} µs",
+                "a third",
+                met(ours["noop"] <= loop / 3),
+            )
+            host, target = torch.rand(2**26).pin_memory(), torch.empty(2**26, device="cuda")
+            loop = plain_loop_ns(lambda: target.copy_(host), 100)
+            rates = (f"{2**28 / ns:.2f} GB/s" for ns in (ours["h2d"], loop))
+            row("A 256 MiB pinned copy", *rates, "within 2%", met(abs(loop / ours["h2d"] - 1) <= 0.02))
+
+        short = {"op": "snippet", "device": "cuda" if on_gpu else "cpu", "shape": "1024"}
+        short["stmt"] = "x + x" if on_gpu else "x.sin().cos().exp().sum() + x.mean()"
+        without, read, ratio = with_and_without_evidence(short, 100, 200)
+        figures = f"{read / 1e3:.2f} µs ({ratio - 1:+.1%}, paired)", f"{without / 1e3:.2f} µs"
+        row("A short op with evidence, against none", *figures, "under 3%", met(abs(ratio - 1) < 0.03))
+        without, read, ratio = with_and_without_evidence(short | {"gap": 0.03}, 1, 100)
+        figures = f"{read / 1e3:.1f} µs ({ratio - 1:+.1%}, paired)", f"{without / 1e3:.1f} µs"
+        row("The same after a 30 ms gap", *figures, "no less than 90%", met(ratio > 0.9))
+    print(hardware(run) if run else "")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,120 @@
+"""How often a verdict is wrong: identical variants, a real 10% difference, and identical separate runs.
+
+Each trial is judged alone, without the widening that many comparisons at once would get.
+"""
+
+import itertools
+import statistics
+import sys
+from collections import Counter
+
+import torch
+import workloads
+from common import hardware, met, run_command, sweep_words, table
+
+from gpuexp.analysis import ratios
+
+TRIALS = 100
+RUNS = 6
+TIMER_TICK_NS = 32
+
+
+def judged(estimate: ratios.Estimate) -> str:
+    ((low, high),) = ratios.intervals([estimate])
+    return ratios.verdict(estimate, low, high, ratios.THRESHOLD)
+
+
+def tally(verdicts: Counter) -> str:
+    return ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
+
+
+def within_a_run(row, on_gpu: bool) -> None:
+    setup, stmt = workloads.COMPUTE["conv2d"]
+    if not on_gpu:
+        setup = setup.replace("56, 56", "14, 14")
+    statements = {
+        "one": stmt,
+        "same": stmt,
+        "ten": f"for _ in range(10): {stmt}",
+        "eleven": f"for _ in range(11): {stmt}",
+    }
+    variants = {name: {"stmt": code} for name, code in statements.items()}
+    sweep = {"grid": {"setup": setup, "args.trial": f"range({TRIALS})"}, "variants": variants}
+    run, _ = run_command(*sweep_words(sweep), "clocks=wall", "budget=10ms")
+    rounds = {
+        (point["args"], point["variant"]): ratios.round_medians(rows, "wall")
+        for group in run.only().groups()
+        for point, rows in group
+    }
+    trials = {trial for trial, _ in rounds}
+    same, more = (
+        Counter(judged(ratios.paired(rounds[trial, first], rounds[trial, second])) for trial in trials)
+        for first, second in (("one", "same"), ("ten", "eleven"))
+    )
+    row(
+        "A conv2d against itself",
+        tally(same),
+        "at most 1 faster or slower",
+        met(same["faster"] + same["slower"] <= 1),
+    )
+    row(
+        "11 of them against 10",
+        tally(more),
+        *(("at least 95 slower", met(more["slower"] >= 95)) if on_gpu else ("", "")),
+    )
+
+
+def across_runs(row, on_gpu: bool) -> list:
+    chosen = workloads.with_spins() if on_gpu else dict(workloads.COMPUTE)
+    if not on_gpu:
+        chosen["matmul"] = ("a = torch.randn(256, 256)", "a @ a")
+    words = sweep_words({"variants": workloads.as_variants(chosen), "budget": "50ms"})
+    runs = [run_command(*words)[0] for _ in range(RUNS if on_gpu else 2 * RUNS)]
+    pairs = [
+        pair
+        for first, second in itertools.combinations(runs, 2)
+        for pair in zip(first.only().rows, second.only().rows, strict=True)
+    ]
+    for allowance in (False, True):
+        verdicts = Counter(judged(ratios.unpaired(*pair, "wall", across_runs=allowance)) for pair in pairs)
+        rate = 100 * (verdicts["faster"] + verdicts["slower"]) / len(pairs)
+        name = f"{len(runs)} identical runs, in pairs" + (
+            "" if allowance else ", without the allowance between runs"
+        )
+        row(
+            name,
+            f"{tally(verdicts)}: {rate:.1f} false of 100",
+            *(("at most 5", met(rate <= 5)) if allowance else ("", "")),
+        )
+    return runs
+
+
+def repeatability(runs: list) -> None:
+    with table(
+        "Workload", "device_median_ns of five runs", "Widest difference", "Within 1% or two ticks"
+    ) as row:
+        for points in zip(*(run.only().rows for run in runs[:5]), strict=True):
+            medians = [point["device_median_ns"] for point in points]
+            middle, spread = statistics.median(medians), max(medians) - min(medians)
+            within = spread <= max(middle / 100, 2 * TIMER_TICK_NS)
+            row(
+                points[0]["variant"],
+                ", ".join(f"{each:,.0f}" for each in medians),
+                f"{spread / middle:.2%}",
+                met(within),
+            )
+
+
+def main() -> None:
+    on_gpu = torch.cuda.is_available()
+    with table("Trials", "Verdicts", "Target", "") as row:
+        if "--runs-only" not in sys.argv:
+            within_a_run(row, on_gpu)
+        runs = across_runs(row, on_gpu)
+    if on_gpu:
+        repeatability(runs)
+    print(hardware(runs[0]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,3 @@
+description: The CPU, and the first GPU if there is one.
+grid:
+  device: [cpu, auto]

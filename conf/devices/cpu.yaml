@@ -1,0 +1,3 @@
+description: The CPU alone.
+grid:
+  device: cpu

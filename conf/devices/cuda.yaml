@@ -1,0 +1,3 @@
+description: The first GPU, and an error without one.
+grid:
+  device: cuda

@@ -1,0 +1,3 @@
+description: Bytes and indices.
+grid:
+  dtype: [uint8, int32, int64]

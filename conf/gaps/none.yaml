@@ -1,0 +1,3 @@
+description: Calls back to back.
+grid:
+  gap: 0

@@ -1,0 +1,3 @@
+description: Ordinary and page-locked host memory.
+grid:
+  pinned: [false, true]

@@ -1,0 +1,3 @@
+description: Ordinary host memory.
+grid:
+  pinned: false

@@ -1,0 +1,3 @@
+description: Page-locked host memory.
+grid:
+  pinned: true

@@ -1,0 +1,3 @@
+description: x + y, element by element.
+function: gpuexp.ops.arithmetic:add
+uses: [shape, dtype, layout, fill]

@@ -1,0 +1,4 @@
+description: Nothing, which shows the floor of each clock.
+function: gpuexp.ops.copies:noop
+uses: []
+computes: false

@@ -1,0 +1,29 @@
+"""Declared, controlled and explained timing experiments for PyTorch on GPUs."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gpuexp.api import BadInput, Comparison, Finding, Run, Stopped, compare, explain, load, measure, run
+
+__version__ = "0.1.0"
+__all__ = [
+    "BadInput",
+    "Comparison",
+    "Finding",
+    "Run",
+    "Stopped",
+    "compare",
+    "explain",
+    "load",
+    "measure",
+    "run",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Workers import this package too. They must not gain Arrow's threads or Hydra's objects by it.
+    if name in __all__:
+        from gpuexp import api
+
+        return getattr(api, name)
+    raise AttributeError(f"module 'gpuexp' has no attribute {name!r}")

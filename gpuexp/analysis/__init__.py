@@ -1,0 +1,1 @@
+"""Statistics, findings and comparisons: pure functions of stored rows."""

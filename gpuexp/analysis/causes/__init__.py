@@ -1,0 +1,39 @@
+"""Every cause, each a small rule of its own."""
+
+from gpuexp.analysis.causes import history, host, memory, queue, startup
+from gpuexp.analysis.causes.rule import Cause
+
+UNEXPLAINED = Cause(
+    "unexplained",
+    "The time stands out, and no recorded evidence accounts for it.",
+    "Check what the code itself waits for (a lock, a file, a sleep), and what else runs on the machine.",
+)
+
+# Where the evidence of several causes fits one slow call, the earliest here takes it. A quota also makes
+# a thread wait in the run queue, a collection also takes page faults, and a new shape also allocates.
+CAUSES = {
+    cause.name: cause
+    for cause in (
+        startup.CONTEXT_INIT,
+        startup.COMPILE,
+        host.CPU_THROTTLE,
+        host.GC,
+        host.PREEMPTED,
+        startup.NEW_SHAPE,
+        startup.FIRST_USE,
+        memory.ALLOCATOR,
+        host.PAGE_FAULTS,
+        history.GPU_THROTTLE,
+        queue.QUEUED_WORK,
+        queue.IMPLICIT_SYNC,
+        queue.UNSYNCHRONIZED,
+        queue.OTHER_STREAM_CAUSE,
+        queue.LAUNCH_BOUND,
+        memory.SLOW_COPY,
+        history.IDLE_DEVICE,
+        history.IDLE_HOST,
+        history.NEIGHBOR,
+        history.DRIFT,
+        UNEXPLAINED,
+    )
+}

@@ -1,0 +1,149 @@
+"""What came before the call: a pause, a neighbour, a long load."""
+
+import math
+
+import numpy as np
+
+from gpuexp.analysis import ratios, stats
+from gpuexp.analysis.causes.rule import Cause, Observation
+from gpuexp.analysis.detect import GapCost, Shift
+from gpuexp.analysis.series import Indices, Series
+from gpuexp.analysis.stats import Floats
+from gpuexp.analysis.words import time_text
+from gpuexp.store.columns import BLOCKS
+
+# NVML's reasons that mean a limit was hit. Idling and set clocks are the other bits.
+_LIMITS = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
+
+
+def lowered_clock(series: Series) -> str | None:
+    """How the card's clocks fell over the gap: '' if they did not, None if they were not read."""
+    readings = []
+    for name, column in (("SM", "sm_clock_mhz"), ("memory", "memory_clock_mhz")):
+        rested = stats.median(stats.known(series.at(column, series.after_gap)))
+        if not math.isnan(rested):
+            full = np.nanmax(series[column])
+            readings.append(
+                f"the {name} clock fell from {full:.0f} to {rested:.0f} MHz" if rested < 0.9 * full else ""
+            )
+    return " and ".join(filter(None, readings)) if readings else None
+
+
+def _call_holds_device_time(series: Series, cost: GapCost) -> bool:
+    reason = series.point["device_reason"]
+    never_waits = cost.hot_wait_ns < 2 * (series.point["wall_floor_ns"] or 0) and series.closes_drained
+    return reason == BLOCKS or (reason is not None and never_waits)
+
+
+def _idle_device(series: Series, cost: GapCost) -> str | None:
+    fell = lowered_clock(series)
+    on_device = cost.in_call_ns < cost.excess_ns / 2 or _call_holds_device_time(series, cost)
+    return f"Over the gap {fell}." if fell and on_device else None
+
+
+def _idle_host(series: Series, cost: GapCost) -> str | None:
+    if not series.on_gpu:
+        return "No GPU is involved."
+    if cost.in_call_ns < cost.excess_ns / 2 or _call_holds_device_time(series, cost):
+        return None
+    clocks = ", and the GPU's clocks did not fall" if lowered_clock(series) == "" else ""
+    return f"{min(1, cost.in_call_ns / cost.excess_ns):.0%} of the excess passes before the launch returns{clocks}."
+
+
+IDLE_DEVICE = Cause(
+    "idle_device",
+    "The GPU lowered its clocks during the pause.",
+    "Keep some work on the card between requests, or have an administrator lock its clocks.",
+    check=lambda series: ["gap=0"],
+    gap=_idle_device,
+)
+
+IDLE_HOST = Cause(
+    "idle_host",
+    "The CPU is slow after a pause, typically because its caches and predictors have gone cold.",
+    "Expect this latency after any pause, or make a throwaway call just before the real one.",
+    check=lambda series: ["gap=0"],
+    gap=_idle_host,
+)
+
+
+def _neighbor(series: Series) -> Observation | None:
+    point = series.point
+    twin = series.twin(before=None, after=None) if point["before"] or point["after"] else None
+    if not twin or not series.opens_drained or not twin["wall_geomean_ns"] or not point["wall_geomean_ns"]:
+        return None
+    alone = series.in_group(twin)
+    estimate = alone and ratios.paired(*(ratios.round_medians(each.rows, "wall") for each in (alone, series)))
+    estimate = estimate or ratios.unpaired(twin, point, "wall", across_runs=False)
+    ((low, high),) = ratios.intervals([estimate])
+    if ratios.verdict(estimate, low, high, ratios.THRESHOLD) != "slower":
+        return None
+    ratio = math.exp(estimate.log_ratio)
+    evidence = f"Between its untimed neighbours the call takes {ratio:.2f} times as long as alone ({low:.2f} to {high:.2f})."
+    if point["device_median_ns"] and twin["device_median_ns"]:
+        evidence += f" Its device time goes from {time_text(twin['device_median_ns'])} to {time_text(point['device_median_ns'])}."
+    return Observation(evidence, point["wall_median_ns"] * (1 - 1 / ratio), len(series.steady))
+
+
+NEIGHBOR = Cause(
+    "neighbor",
+    "The untimed code around the call changes its time.",
+    "Time the op among its real neighbours: a loop of the op alone flatters it.",
+    check=lambda series: [f"{hook}=" for hook in ("before", "after") if series.point[hook]],
+    level=_neighbor,
+)
+
+
+def _limits_at(series: Series, calls: Indices) -> str:
+    masks = np.unique(series.count_at("throttle_reasons", calls).astype(np.int64))
+    return " and ".join(dict.fromkeys(name for bit, name in _LIMITS.items() if (masks & bit).any()))
+
+
+def _slowed_by_clock(series: Series, calls: Indices, excess_ns: Floats) -> Floats:
+    limited = (series.count_at("throttle_reasons", calls).astype(np.int64) & sum(_LIMITS)) != 0
+    if not limited.any():
+        return np.zeros(len(calls))
+    slowdown = np.nan_to_num(1 - series.at("sm_clock_mhz", calls) / series.typical("sm_clock_mhz"))
+    return limited * slowdown * (series.at("wall_ns", calls) - series.at("call_ns", calls))
+
+
+def _throttled_later(series: Series, shift: Shift) -> str | None:
+    early, late = (
+        stats.median(stats.known(series.at("sm_clock_mhz", calls))) for calls in (shift.early, shift.late)
+    )
+    limits = _limits_at(series, shift.late)
+    if not limits or not early / late - 1 > (shift.late_ns / shift.early_ns - 1) / 2 > 0:
+        return None
+    return f"The SM clock fell from {early:.0f} to {late:.0f} MHz, for {limits}."
+
+
+def _throttled_throughout(series: Series) -> Observation | None:
+    clocks = series["sm_clock_mhz"]
+    if not series.typical("throttle_reasons") > 0 or np.isnan(clocks).all():
+        return None
+    full, held = np.nanmax(clocks), series.typical("sm_clock_mhz")
+    limits, point = _limits_at(series, series.steady), series.point
+    waited_ns = point["wall_median_ns"] - point["call_median_ns"]
+    if not limits or not held < 0.9 * full or waited_ns < point["wall_median_ns"] / 2:
+        return None
+    evidence = f"The SM clock is held at {held:.0f} MHz, down from {full:.0f}, for {limits}."
+    return Observation(evidence, waited_ns * (1 - held / full), len(series.steady))
+
+
+GPU_THROTTLE = Cause(
+    "gpu_throttle",
+    "The GPU lowered its clocks to stay within its power or heat limit.",
+    "Check the cooling and the power limit. Short runs overstate what this card sustains.",
+    check=lambda series: ["gap=100ms"],
+    covers=_slowed_by_clock,
+    held=lambda series, calls: f"ran at a lowered SM clock, for {_limits_at(series, calls)}",
+    level=_throttled_throughout,
+    shift=_throttled_later,
+)
+
+DRIFT = Cause(
+    "drift",
+    "The time changes for good as the calls go on, in the same way in nearly every process.",
+    "Look for state that grows with each call. Compare variants in one sweep, where rounds are interleaved.",
+    shift=lambda series, shift: "Nearly every process shows it.",
+)

@@ -1,0 +1,124 @@
+"""What stops a thread on the host: the collector, a quota, another process, fresh memory."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gpuexp.analysis import stats
+from gpuexp.analysis.causes.rule import Cause, Observation
+from gpuexp.analysis.series import Indices, Series
+from gpuexp.analysis.stats import Floats
+from gpuexp.analysis.words import time_text
+
+
+def _in_every_call(time_ns: Callable[[Series], float], what: str) -> Callable[[Series], Observation | None]:
+    def level(series: Series) -> Observation | None:
+        lost_ns, wall_ns = time_ns(series), series.point["wall_median_ns"]
+        if not lost_ns > 0.3 * wall_ns:
+            return None
+        lost_ns = min(lost_ns, wall_ns)
+        detail = what.format(faults=series.typical("minor_faults"))
+        return Observation(
+            f"A typical call spends {time_text(lost_ns)} of its {time_text(wall_ns)} {detail}.",
+            lost_ns,
+            len(series.steady),
+        )
+
+    return level
+
+
+def _fewer_threads(series: Series) -> list[str]:
+    return [] if series.point["threads"] == 1 else ["threads=1"]
+
+
+GC = Cause(
+    "gc",
+    "Python's garbage collector ran in the call.",
+    "Call gc.freeze() after start-up, or make fewer container objects.",
+    check=lambda series: ["gc=disabled" if series.point["gc"] == "frozen" else "gc=frozen"],
+    covers=lambda series, calls, excess_ns: series.count_at("gc_ns", calls),
+    held=lambda series, calls: "held a generation-{} collection".format(
+        " or ".join(f"{generation:.0f}" for generation in np.unique(series.at("gc_generation", calls)))
+    ),
+    level=_in_every_call(lambda series: series.typical("gc_ns"), "in the collector"),
+)
+
+
+def _throttled_share(series: Series) -> float:
+    """For calls longer than the quota's period, each of which is throttled."""
+    throttled, span = (
+        np.nansum(series.at(name, series.steady)) for name in ("throttled_ns", "counters_span_ns")
+    )
+    waits = series.typical("involuntary_switches") > 0
+    return float(throttled / span) * series.point["wall_median_ns"] if span and waits else 0.0
+
+
+CPU_THROTTLE = Cause(
+    "cpu_throttle",
+    "The container used up its CPU quota, and the kernel stopped it until the next period.",
+    "Set torch's threads to the quota or fewer, or raise the quota.",
+    check=_fewer_threads,
+    covers=lambda series, calls, excess_ns: series.count_at("throttled_ns", calls),
+    held=lambda series, calls: "was held back by the cgroup's CPU quota",
+    level=_in_every_call(_throttled_share, "held back by the cgroup's CPU quota"),
+)
+
+
+def _waited_for_cpu(series: Series, calls: Indices, excess_ns: Floats) -> Floats:
+    pool = series.count_at("pool_runqueue_ns", calls)
+    # The pool's wait covers many calls. It counts for this one only if it is of the stall's own size.
+    return np.maximum(series.count_at("runqueue_ns", calls), np.where(pool < 1.5 * excess_ns, pool, 0))
+
+
+def _always_waiting(series: Series) -> float:
+    waited = series.typical("runqueue_ns")
+    return waited if waited > 2 * _throttled_share(series) else 0.0
+
+
+PREEMPTED = Cause(
+    "preempted",
+    "A thread of the call was ready to run, and something else had its CPU.",
+    "Give the process cores of its own, or use fewer threads.",
+    check=_fewer_threads,
+    covers=_waited_for_cpu,
+    held=lambda series, calls: "waited in the run queue for a CPU",
+    level=_in_every_call(_always_waiting, "waiting in the run queue"),
+)
+
+
+def _fault_time(series: Series, faults: Floats, system_ns: Floats) -> Floats:
+    """At the run's measured cost of a fault. A huge page costs far more, which the kernel's time shows."""
+    estimate = faults * (series.point["page_fault_ns"] or 0)
+    return np.maximum(estimate, np.minimum(system_ns, faults * 500_000) * (faults >= 8))
+
+
+def _extra_faults(series: Series, calls: Indices, excess_ns: Floats) -> Floats:
+    extra = np.maximum(
+        series.count_at("minor_faults", calls) - np.nan_to_num(series.typical("minor_faults")), 0
+    )
+    system_ns = series.count_at("system_cpu_ns", calls) - np.nan_to_num(series.typical("system_cpu_ns"))
+    return _fault_time(series, extra, system_ns)
+
+
+def _typical_fault_time(series: Series) -> float:
+    faults, system_ns = (np.nan_to_num([series.typical(name)]) for name in ("minor_faults", "system_cpu_ns"))
+    return float(_fault_time(series, faults, system_ns)[0]) if faults[0] else 0.0
+
+
+def _reuse_memory(series: Series) -> list[str]:
+    if series.axes.get("args.dest") == "fresh":
+        return ["args.dest=reused"]
+    return ["env.MALLOC_MMAP_MAX_=0", "env.MALLOC_TRIM_THRESHOLD_=17179869184"]
+
+
+PAGE_FAULTS = Cause(
+    "page_faults",
+    "The call touched fresh host memory, which the kernel had to map and clear.",
+    "Reuse the buffer, or keep freed memory in the process.",
+    check=_reuse_memory,
+    covers=_extra_faults,
+    held=lambda series, calls: (
+        f"took about {stats.median(series.count_at('minor_faults', calls)):,.0f} page faults"
+    ),
+    level=_in_every_call(_typical_fault_time, "on {faults:,.0f} page faults, by estimate"),
+)

@@ -1,0 +1,164 @@
+"""How the host and the device's queue meet."""
+
+import numpy as np
+
+from gpuexp.analysis.causes.rule import Cause, Observation
+from gpuexp.analysis.detect import Shift
+from gpuexp.analysis.series import Indices, Series
+from gpuexp.analysis.stats import Floats
+from gpuexp.analysis.words import time_text
+from gpuexp.store.columns import BLOCKS, OTHER_STREAM
+
+
+def _queued_ns(series: Series) -> tuple[float, str]:
+    """The time that a typical call waits for earlier work, and how that is known."""
+    point, wall_ns = series.point, series.point["wall_median_ns"]
+    if not series.typical("busy_at_start") >= 0.5:
+        return 0.0, ""
+    if twin := series.twin(
+        sync={"after": "both", "none": "before"}.get(point["sync"], point["sync"]), backlog=0.0
+    ):
+        return wall_ns - twin[
+            "wall_median_ns"
+        ], f"against {time_text(twin['wall_median_ns'])} on a drained device"
+    if point["device_reason"] == BLOCKS:  # its own device time is unknown, so only a backlog has a known size
+        backlog_ns = min(point["backlog_s"] * 1e9, wall_ns)
+        return backlog_ns or point["call_median_ns"], "some of which is the call's own work"
+    if not series.closes_drained or point["device_median_ns"] is None:
+        return (
+            (min(point["backlog_s"] * 1e9, wall_ns), "behind the backlog")
+            if series.closes_drained
+            else (0.0, "")
+        )
+    own_ns = point["call_median_ns"] + point["device_median_ns"]
+    return wall_ns - own_ns, f"against at most {time_text(own_ns)} for its own launch and work"
+
+
+def _queued_level(series: Series) -> Observation | None:
+    queued_ns, basis = _queued_ns(series)
+    wall_ns = series.point["wall_median_ns"]
+    if queued_ns < max(10_000, 0.3 * wall_ns):
+        return None
+    evidence = f"The device was still busy when the calls started. They took {time_text(wall_ns)}, {basis}."
+    return Observation(evidence, queued_ns, len(series.steady))
+
+
+def _met_queued_work(series: Series, calls: Indices, excess_ns: Floats) -> Floats:
+    if series.typical("busy_at_start") > 0:
+        return np.zeros(len(calls))
+    waited = series.at("wall_ns", calls) - series.at("call_ns", calls)
+    return series.count_at("busy_at_start", calls) * (
+        excess_ns if series.point["device_reason"] == BLOCKS else waited
+    )
+
+
+def _queue_filled(series: Series, shift: Shift) -> str | None:
+    if (
+        series.point["sync"] != "none"
+        or shift.late_ns < shift.early_ns
+        or not series.typical("busy_at_start") > 0
+    ):
+        return None
+    return "Nothing synchronizes and the device stays busy: once its queue is full, each launch waits for a place."
+
+
+QUEUED_WORK = Cause(
+    "queued_work",
+    "The call waited for work that was queued before it.",
+    "Synchronize before starting the clock. The time belongs to the earlier work.",
+    check=lambda series: [f"sync={'both' if series.closes_drained else 'before'}", "backlog=0"],
+    covers=_met_queued_work,
+    held=lambda series, calls: "started while the device was still busy",
+    level=_queued_level,
+    shift=_queue_filled,
+)
+
+
+def _blocks(series: Series) -> Observation | None:
+    point = series.point
+    is_blocking_copy = point["path"] in ("h2d", "d2h") and not series.axes.get("args.non_blocking")
+    if point["device_reason"] != BLOCKS or is_blocking_copy:
+        return None
+    own_ns = max(point["call_median_ns"] - max(0.0, _queued_ns(series)[0]), 0)
+    what = "The copy is non-blocking in name only: it" if point["path"] in ("h2d", "d2h") else "The call"
+    evidence = (
+        f"{what} did not return while the device was held. It keeps the host for up to {time_text(own_ns)}."
+    )
+    return Observation(evidence, own_ns, len(series.steady), "blocks")
+
+
+IMPLICIT_SYNC = Cause(
+    "implicit_sync",
+    "The call makes the host wait for the device.",
+    "Look for .item(), .cpu(), nonzero, a tensor in an `if`, or a copy of pageable memory.",
+    check=lambda series: [] if series.point["stage"] or series.point["backlog_s"] else ["backlog=5ms"],
+    level=_blocks,
+)
+
+
+def _outruns_the_clock(series: Series) -> Observation | None:
+    wall_ns, device_ns = series.point["wall_median_ns"], series.point["device_median_ns"]
+    if series.closes_drained or not series.typical("busy_at_stop") >= 0.5:
+        return None
+    if device_ns is None:
+        twin = series.twin(sync="both")
+        device_ns = twin and twin["wall_median_ns"]
+    if device_ns is not None and device_ns < 1.5 * wall_ns:
+        return None
+    whole = f" The work takes {time_text(device_ns)}." if device_ns else ""
+    evidence = f"The clock stopped after {time_text(wall_ns)}, with the device still busy.{whole}"
+    return Observation(evidence, device_ns - wall_ns if device_ns else 0, len(series.steady), "unseen")
+
+
+UNSYNCHRONIZED = Cause(
+    "unsynchronized",
+    "The clock stopped before the device did, so it timed the launch and not the work.",
+    "Synchronize before stopping the clock, or read device_ns.",
+    check=lambda series: ["sync=both"],
+    level=_outruns_the_clock,
+)
+
+
+def _other_stream(series: Series) -> Observation | None:
+    if series.point["device_reason"] != OTHER_STREAM:
+        return None
+    waited_ns = series.point["wall_median_ns"] - series.point["call_median_ns"]
+    evidence = f"The call puts work on another stream, and the device goes on for {time_text(waited_ns)} after it returns."
+    return Observation(
+        evidence if series.closes_drained else "The call puts work on another stream.",
+        waited_ns,
+        len(series.steady),
+    )
+
+
+OTHER_STREAM_CAUSE = Cause(
+    "other_stream",
+    "The call works on a stream that events on the current one do not bracket.",
+    "Trust wall_ns with a closing sync, or add kernel to clocks. Events on one stream miss this work.",
+    level=_other_stream,
+)
+
+
+def _launch_bound(series: Series) -> Observation | None:
+    point = series.point
+    wall_ns, call_ns, device_ns = (point[f"{clock}_median_ns"] for clock in ("wall", "call", "device"))
+    if device_ns is None or point["gap_s"] or point["path"] in ("h2d", "d2h"):
+        return None
+    launches_nothing = device_ns < 1.25 * (point["device_floor_ns"] or 0)
+    if launches_nothing or call_ns < max(2 * device_ns, 0.6 * wall_ns, 20_000):
+        return None
+    evidence = (
+        f"The host takes {time_text(call_ns)} to issue work that the device does in {time_text(device_ns)}."
+    )
+    return Observation(evidence, call_ns - device_ns, len(series.steady))
+
+
+LAUNCH_BOUND = Cause(
+    "launch_bound",
+    "The host issues the work more slowly than the device does it.",
+    "Use fewer and larger kernels: batch, fuse, or replay a CUDA graph. A faster card will not help.",
+    check=lambda series: (
+        [] if series.point["stage"] or series.axes.get("flags.cuda_graph") else ["flags.cuda_graph=true"]
+    ),
+    level=_launch_bound,
+)

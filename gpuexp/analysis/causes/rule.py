@@ -1,0 +1,55 @@
+"""What a cause is made of."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuexp.analysis.detect import GapCost, Shift
+from gpuexp.analysis.series import Indices, Series
+from gpuexp.analysis.stats import Floats
+
+
+@dataclass(frozen=True)
+class Observation:
+    """Something that holds for a whole point, as opposed to a few of its calls."""
+
+    evidence: str
+    # For each call that it affects, and how many those are.
+    excess_ns: float
+    calls: int
+    symptom: str = "level"
+    covered: float | None = None
+
+
+@dataclass(frozen=True)
+class Cause:
+    name: str
+    meaning: str
+    advice: str
+    # The overrides of a control experiment.
+    check: Callable[[Series], list[str]] = lambda series: []
+    # Of each slow call's excess, the nanoseconds that this cause's evidence accounts for.
+    covers: Callable[[Series, Indices, Floats], Floats] | None = None
+    # Completes "Each ...", for the slow calls that it was given.
+    held: Callable[[Series, Indices], str] | None = None
+    # Whether `covers` rests on a count, such as of allocations, and not on a measured time.
+    counts_only: bool = False
+    level: Callable[[Series], Observation | None] | None = None
+    # These return the evidence, if the gap's cost or the change of level is theirs.
+    gap: Callable[[Series, GapCost], str | None] | None = None
+    shift: Callable[[Series, Shift], str | None] | None = None
+
+
+def where_counted(column: str) -> Callable[[Series, Indices, Floats], Floats]:
+    """Covers the whole excess of the calls at which a counter moved, unless it moves all the time."""
+
+    def covers(series: Series, calls: Indices, excess_ns: Floats) -> Floats:
+        moved = series.count_at(column, calls) > 0
+        if moved.any():
+            others = np.delete(series[column], np.concatenate([calls, series.first]))
+            if np.count_nonzero(others > 0) > np.count_nonzero(others == 0):
+                return np.zeros(len(calls))
+        return np.where(moved, excess_ns, 0)
+
+    return covers

@@ -1,0 +1,89 @@
+"""Work that is done once: for a process, for an op, for a shape or for a compiled graph."""
+
+import numpy as np
+
+from gpuexp.analysis import stats
+from gpuexp.analysis.causes.rule import Cause, where_counted
+from gpuexp.analysis.series import Indices, Series
+from gpuexp.analysis.stats import Floats
+
+CONTEXT_INIT = Cause(
+    "context_init",
+    "The call was the first to use CUDA, and paid for starting it.",
+    "Start CUDA before anything is timed. It happens once a process.",
+    check=lambda series: ["prime=context"],
+    covers=where_counted("context_inits"),
+    held=lambda series, calls: "started CUDA",
+    counts_only=True,
+)
+
+COMPILE = Cause(
+    "compile",
+    "torch.compile built a graph in the call.",
+    "Warm up every shape and branch first, or mark the changing dimension as dynamic.",
+    check=lambda series: [
+        "flags.compile=false" if series.axes.get("flags.compile") else "env.TORCHDYNAMO_DISABLE=1"
+    ],
+    covers=where_counted("compilations"),
+    held=lambda series, calls: "compiled a graph",
+    counts_only=True,
+)
+
+
+def first_call_details(series: Series, calls: Indices) -> str:
+    faults, mallocs = (
+        stats.median(series.count_at(name, calls)) for name in ("minor_faults", "device_mallocs")
+    )
+    parts = [f"{faults:,.0f} page faults"] * (faults >= 10) + [f"{mallocs:.0f} cudaMalloc"] * (mallocs >= 1)
+    return f", with {' and '.join(parts)}" if parts else ""
+
+
+FIRST_USE = Cause(
+    "first_use",
+    "The process had not run this code before: it loaded kernels, set up libraries and allocated.",
+    "Make one untimed call at start-up.",
+    check=lambda series: ["prime=call"],
+    held=lambda series, calls: f"ran this code for the first time{first_call_details(series, calls)}",
+)
+
+
+def ran_at_another_shape(series: Series) -> bool:
+    """Whether, in most processes, the same code had already run with only the shape different."""
+    own = dict(zip(series.at("process", series.first), series.at("start_ns", series.first), strict=True))
+    earlier = set()
+    rest = series.axes | {"shape": None}
+    for other in series.group:
+        if other.point["shape"] != series.point["shape"] and other.axes | {"shape": None} == rest:
+            starts = zip(other.at("process", other.first), other.at("start_ns", other.first), strict=True)
+            earlier |= {process for process, start in starts if start < own.get(process, 0)}
+            if 2 * len(earlier) > len(own):
+                return True
+    return False
+
+
+def _new_size(series: Series, calls: Indices, excess_ns: Floats) -> Floats:
+    """A slow call counts if its result is the first of its size, and later ones of that size are fast."""
+    if len(np.unique(stats.known(series["result_numel"]))) < 2:
+        return np.zeros(len(calls))
+    sizes = series["result_numel"].astype(float) + series["process"].astype(float) * 2.0**40
+    _, firsts, kinds, totals = np.unique(sizes, return_index=True, return_inverse=True, return_counts=True)
+    slow = np.bincount(kinds[calls], minlength=len(totals))
+    is_new = np.isin(calls, firsts[2 * slow <= totals]) & ~np.isnan(sizes[calls])
+    return np.where(is_new, excess_ns, 0)
+
+
+def _new_shape_check(series: Series) -> list[str]:
+    if series.axes.get("flags.cudnn_benchmark"):
+        return ["flags.cudnn_benchmark=false"]
+    return ["prime=call"] if len(np.unique(stats.known(series["result_numel"]))) < 2 else []
+
+
+NEW_SHAPE = Cause(
+    "new_shape",
+    "The code had run before, but not at this shape: it chose an algorithm, loaded a kernel or allocated.",
+    "Pad inputs to a few fixed shapes, and warm each one up.",
+    check=_new_shape_check,
+    covers=_new_size,
+    held=lambda series, calls: f"was the first at its shape{first_call_details(series, calls)}",
+    counts_only=True,
+)

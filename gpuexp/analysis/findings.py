@@ -1,0 +1,184 @@
+"""Puts what stands out in a point to the causes, and ranks what they claim by the time lost."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuexp.analysis import detect, stats
+from gpuexp.analysis.causes import CAUSES, UNEXPLAINED, history, startup
+from gpuexp.analysis.causes.rule import Cause, Observation
+from gpuexp.analysis.detect import Stalls
+from gpuexp.analysis.series import Indices, Series
+from gpuexp.analysis.stats import Floats
+from gpuexp.analysis.words import counted, range_text, time_text
+from gpuexp.plan.units import duration_text
+
+# A first call has page faults and allocations as a matter of course. They are part of its first use.
+_FIRST_CALL_CAUSES = ("context_init", "compile", "cpu_throttle", "gc", "preempted")
+
+
+@dataclass(frozen=True)
+class Finding:
+    run_id: str
+    point_id: str
+    variant: str | None
+    device: str
+    stage: str
+    # The axes that tell the point from the run's others.
+    point: str
+    cause: str
+    # first_call, spikes, gap, shift, level, blocks or unseen.
+    symptom: str
+    evidence: str
+    advice: str
+    check: list[str]
+    # Over the whole run, and for each call that it affects.
+    lost_ns: float
+    excess_ns: float
+    # The share of the excess that measured evidence accounts for. None where it is a count or a state.
+    covered: float | None
+    status: str = "observed"
+    # What the control experiment measured.
+    effect: str | None = None
+
+
+@dataclass(frozen=True)
+class Claim:
+    """Slow calls, and the cause that took them."""
+
+    cause: Cause
+    calls: Indices
+    excess_ns: Floats
+    covered_ns: float
+
+
+def attribute(series: Series, stalls: Stalls, causes: Iterable[Cause] = CAUSES.values()) -> list[Claim]:
+    """A cause takes each call of whose excess its evidence accounts for half. The rest are unexplained."""
+    claims = []
+    unclaimed = np.ones(len(stalls.calls), dtype=bool)
+    for cause in causes:
+        if cause.covers and unclaimed.any():
+            covered = np.minimum(cause.covers(series, stalls.calls, stalls.excess_ns), stalls.excess_ns)
+            if (taken := unclaimed & (covered >= stalls.excess_ns / 2) & (covered > 0)).any():
+                claims.append(
+                    Claim(cause, stalls.calls[taken], stalls.excess_ns[taken], float(covered[taken].sum()))
+                )
+                unclaimed &= ~taken
+    if unclaimed.any():
+        claims.append(Claim(UNEXPLAINED, stalls.calls[unclaimed], stalls.excess_ns[unclaimed], 0.0))
+    return claims
+
+
+def findings_of(series: Series, spikes: list[Claim]) -> list[Finding]:
+    if series.point["stage"] == "total":  # each stage speaks for itself
+        return []
+    seen = [*_first_call(series), *_spikes(series, spikes)]
+    if len(series.steady):
+        seen += [*_gap(series), *_shift(series)]
+        seen += [
+            (cause, level) for cause in CAUSES.values() if cause.level and (level := cause.level(series))
+        ]
+    keys = {name: series.point[name] for name in ("run_id", "point_id", "variant", "device", "stage")}
+    return [
+        Finding(
+            **keys,
+            point=series.label,
+            cause=cause.name,
+            symptom=observation.symptom,
+            evidence=observation.evidence,
+            advice=cause.advice,
+            check=cause.check(series),
+            lost_ns=float(observation.excess_ns * observation.calls),
+            excess_ns=float(observation.excess_ns),
+            covered=observation.covered,
+        )
+        for cause, observation in seen
+    ]
+
+
+def _observed(series: Series, claim: Claim, symptom: str, what: str) -> tuple[Cause, Observation]:
+    cause, excess_ns = claim.cause, float(claim.excess_ns.sum())
+    covered = None if cause.counts_only or cause is startup.FIRST_USE else claim.covered_ns / excess_ns
+    if cause.held:
+        why = f"{'It' if len(claim.calls) == 1 or symptom == 'first_call' else 'Each'} {cause.held(series, claim.calls)}"
+        why += f", which covers {covered:.0%} of the excess." if covered else "."
+    else:
+        why = f"No evidence covers the excess{_thread_state(series, claim.calls)}."
+    return cause, Observation(
+        f"{what} {why}", excess_ns / len(claim.calls), len(claim.calls), symptom, covered
+    )
+
+
+def _thread_state(series: Series, calls: Indices) -> str:
+    cpu_ns, wall_ns = series.at("thread_cpu_ns", calls).sum(), series.at("wall_ns", calls).sum()
+    if np.isnan(cpu_ns):
+        return ""
+    if series.at("call_ns", calls).sum() < wall_ns / 2:
+        return ": the host was waiting for the device"
+    if cpu_ns > wall_ns / 2:
+        return ": the thread kept its CPU"
+    asleep = np.count_nonzero(series.at("voluntary_switches", calls)) * 2 > len(calls)
+    return (
+        ": the thread was asleep" if asleep else ": the thread got no CPU time, as when a hypervisor takes it"
+    )
+
+
+def _first_call(series: Series) -> Iterator[tuple[Cause, Observation]]:
+    if not (stalls := detect.slow_first_calls(series)):
+        return
+    claims = attribute(series, stalls, [CAUSES[name] for name in _FIRST_CALL_CAUSES])
+    claim = max(claims, key=lambda each: len(each.calls))
+    later_ns = stats.median(series.wall[claim.calls] - claim.excess_ns)
+    if claim.cause is UNEXPLAINED:
+        if not later_ns:
+            return
+        cause = startup.NEW_SHAPE if startup.ran_at_another_shape(series) else startup.FIRST_USE
+        claim = Claim(cause, claim.calls, claim.excess_ns, 0.0)
+    what = f"The first call took {time_text(stats.median(series.wall[claim.calls]))}"
+    yield _observed(
+        series, claim, "first_call", what + (f", and later ones {time_text(later_ns)}." if later_ns else ".")
+    )
+
+
+def _spikes(series: Series, claims: list[Claim]) -> Iterator[tuple[Cause, Observation]]:
+    total_ns = series.wall.sum() - series.wall[series.first].sum()
+    for claim in claims:
+        walls, worst_ns = series.wall[claim.calls], claim.excess_ns.max()
+        typical_ns = stats.median(walls - claim.excess_ns)
+        # Every machine hiccups. A finding needs a real share of the time, or one stall that anyone would see.
+        is_share = claim.excess_ns.sum() > 0.1 * total_ns and claim.excess_ns.sum() > 2e6
+        if is_share or worst_ns > max(2e7, 5 * typical_ns):
+            every = detect.period(series, claim.calls)
+            what = f"{len(walls):,} of {counted(len(series.wall) - len(series.first), 'call')} took "
+            what += f"{range_text(walls.min(), walls.max())} (median {time_text(typical_ns)})"
+            yield _observed(series, claim, "spikes", what + (f", one {every}." if every else "."))
+
+
+def _gap(series: Series) -> Iterator[tuple[Cause, Observation]]:
+    if not (cost := detect.gap_cost(series)):
+        return
+    what = f"After {duration_text(series.point['gap_s'])} of {series.point['wait']} a call takes "
+    what += f"{time_text(cost.cold_ns)}, against {time_text(cost.hot_ns)} hot."
+    claims = ((cause, why) for cause in CAUSES.values() if cause.gap and (why := cause.gap(series, cost)))
+    clocks = {None: "The GPU's clocks were not read", "": "The GPU's clocks did not fall"}.get(
+        history.lowered_clock(series)
+    )
+    cause, why = next(claims, (UNEXPLAINED, f"{clocks}, and the call's time is not the host's alone."))
+    covered = min(1.0, cost.in_call_ns / cost.excess_ns) if cause is history.IDLE_HOST else None
+    yield cause, Observation(f"{what} {why}", cost.excess_ns, len(series.after_gap), "gap", covered)
+
+
+def _shift(series: Series) -> Iterator[tuple[Cause, Observation]]:
+    if shift := detect.shift(series):
+        cause, why = next((c, why) for c in CAUSES.values() if c.shift and (why := c.shift(series, shift)))
+        change_ns = abs(shift.late_ns - shift.early_ns)
+        yield cause, Observation(f"{shift.text}. {why}", change_ns, round(shift.lost_ns / change_ns), "shift")
+
+
+def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """By cause, the costliest cause first, and within each the costliest point first."""
+    groups: dict[str, list[Finding]] = {}
+    for finding in sorted(findings, key=lambda each: -each.lost_ns):
+        groups.setdefault(finding.cause, []).append(finding)
+    return sorted(groups.values(), key=lambda group: -sum(finding.lost_ns for finding in group))

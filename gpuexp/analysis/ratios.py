@@ -1,0 +1,107 @@
+"""The ratio of two points' times, its uncertainty, and the verdict on it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuexp.analysis import stats
+from gpuexp.analysis.labels import Row
+from gpuexp.store.columns import STEADY
+from gpuexp.store.units import Rows
+
+THRESHOLD = 0.05
+_ALPHA = 0.05
+# The processes of one run share a moment and a parent, so two runs differ by more than their processes do.
+# These are standard deviations of a run's log time, for time on the host and time on the device.
+_HOST_NOISE = 0.05
+_DEVICE_NOISE = 0.005
+
+
+@dataclass(frozen=True)
+class Estimate:
+    log_ratio: float
+    # NaN where a side has one process.
+    error: float
+    degrees: float
+    processes: int
+    paired: bool = False
+
+
+def unpaired(baseline: Row, candidate: Row, clock: str, *, across_runs: bool) -> Estimate:
+    """Welch's test on the per-process log medians."""
+    log_ratio = math.log(candidate[f"{clock}_geomean_ns"] / baseline[f"{clock}_geomean_ns"])
+    sides = [(row[f"{clock}_spread"], row["processes"]) for row in (baseline, candidate)]
+    processes = min(count for _, count in sides)
+    if processes < 2 or any(spread is None for spread, _ in sides):
+        return Estimate(log_ratio, math.nan, 1, 1)
+    variance = sum(spread**2 / count for spread, count in sides)
+    doubt = sum((spread**2 / count) ** 2 / (count - 1) for spread, count in sides)
+    if across_runs:
+        variance += sum(_run_noise(row, clock) ** 2 for row in (baseline, candidate))
+    return Estimate(
+        log_ratio, math.sqrt(variance), min(variance**2 / doubt, 1e6) if doubt else 1e6, processes
+    )
+
+
+def _run_noise(row: Row, clock: str) -> float:
+    on_host = 0.0 if clock in ("device", "kernel") else 1.0
+    if clock == "wall" and row["device_median_ns"]:
+        on_host = max(0.0, 1 - row["device_median_ns"] / row["wall_median_ns"])
+    return _DEVICE_NOISE + _HOST_NOISE * on_host
+
+
+def round_medians(rows: Rows, clock: str) -> dict[tuple[float, float], float]:
+    values = rows[f"{clock}_ns"]
+    taken = (rows["phase"] == STEADY) & (values > 0)
+    keys = rows["process"][taken].astype(float) * 1e6 + rows["round"][taken]
+    return {divmod(key, 1e6): median for key, median in stats.medians_by(keys, values[taken]).items()}
+
+
+def paired(
+    baseline: dict[tuple[float, float], float], candidate: dict[tuple[float, float], float]
+) -> Estimate | None:
+    """Rounds are paired to cancel drift. Each process then gives one number."""
+    by_process: dict[float, list[float]] = {}
+    for key in baseline.keys() & candidate.keys():
+        by_process.setdefault(key[0], []).append(math.log(candidate[key] / baseline[key]))
+    if not by_process:
+        return None
+    logs = np.array([stats.median(np.array(by_process[process])) for process in sorted(by_process)])
+    error = logs.std(ddof=1) / math.sqrt(len(logs)) if len(logs) > 1 else math.nan
+    return Estimate(float(logs.mean()), float(error), max(1, len(logs) - 1), len(logs), paired=True)
+
+
+def intervals(estimates: Sequence[Estimate]) -> list[tuple[float, float] | tuple[None, None]]:
+    """95% for one estimate, and wider for many.
+
+    Benjamini and Hochberg's procedure finds R differences among m, and every interval gets the level
+    1 - 0.05 R / m. Where nothing differs, the chance of any false verdict at all is then 5%.
+    """
+    from scipy.special import stdtr, stdtrit
+
+    centers, errors, degrees = (
+        np.array([getattr(each, name) for each in estimates], dtype=float)
+        for name in ("log_ratio", "error", "degrees")
+    )
+    p_values = np.sort(stats.known(2 * stdtr(degrees, -np.abs(centers) / np.maximum(errors, 1e-12))))
+    tests = max(1, len(p_values))
+    passing = np.flatnonzero(p_values <= _ALPHA * np.arange(1, len(p_values) + 1) / tests)
+    alpha = _ALPHA * (passing[-1] + 1 if len(passing) else 1) / tests
+    margins = np.minimum(stdtrit(degrees, 1 - alpha / 2) * errors, 50)
+    return [
+        (None, None) if math.isnan(margin) else (math.exp(center - margin), math.exp(center + margin))
+        for center, margin in zip(centers.tolist(), margins.tolist(), strict=True)
+    ]
+
+
+def verdict(estimate: Estimate, low: float | None, high: float | None, threshold: float) -> str:
+    ratio = math.exp(estimate.log_ratio)
+    if estimate.processes < 3 or low is None or high is None:
+        return "inconclusive"
+    if low >= 1 - threshold and high <= 1 + threshold:
+        return "same"
+    if low > 1 and ratio > 1 + threshold:
+        return "slower"
+    return "faster" if high < 1 and ratio < 1 - threshold else "inconclusive"

@@ -1,0 +1,76 @@
+"""The Python interface."""
+
+import os
+import shlex
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gpuexp.analysis import comparison
+from gpuexp.analysis.comparison import Comparison, Comparisons
+from gpuexp.analysis.findings import Finding
+from gpuexp.analysis.ratios import THRESHOLD
+from gpuexp.analysis.survey import survey
+from gpuexp.errors import BadInput, Stopped
+from gpuexp.store.reader import Run, load, unstored
+
+__all__ = [
+    "BadInput",
+    "Comparison",
+    "Finding",
+    "Run",
+    "Stopped",
+    "compare",
+    "explain",
+    "load",
+    "measure",
+    "run",
+]
+
+RunLike = Run | str | os.PathLike[str]
+
+
+def _opened(*runs: RunLike) -> Run:
+    return Run([stored for each in runs for stored in (each if isinstance(each, Run) else load(each)).stored])
+
+
+def run(overrides: str | Sequence[str], *, config_dir: str | os.PathLike[str] | None = None) -> Run:
+    """Runs a sweep, given the words of a command line. A point that fails is a row, not an exception.
+
+    With `dry_run=true` nothing is run or written, and `points` holds the planned points as `skipped`.
+    """
+    from gpuexp.runner.sweep import run_overrides
+
+    words = shlex.split(overrides) if isinstance(overrides, str) else [str(word) for word in overrides]
+    swept = run_overrides(words, [os.fspath(config_dir)] if config_dir else [])
+    return load(*swept.folders) if swept.folders else Run([unstored(swept.plan)])
+
+
+def measure(fn: Callable[..., Any], **axes: Any) -> Run:
+    """Times a callable in this process. Its parameters may be named x, host, shape, dtype, device or an arg.
+
+    A list gives an axis several values: `measure(lambda x: x.sum(), shape=["1MiB", (512, 384)])`.
+    """
+    from gpuexp.runner import inline
+
+    return load(inline.measure(fn, axes))
+
+
+def compare(
+    *runs: RunLike, by: str | None = None, clock: str = "wall", threshold: float = THRESHOLD
+) -> Comparisons:
+    """Each later run against the first, or with `by="AXIS[=BASELINE]"` one run along an axis."""
+    return comparison.compare(_opened(*runs).stored, by, clock, threshold)
+
+
+def explain(
+    run: RunLike, *, confirm: bool = False, out: str | os.PathLike[str] | None = None
+) -> list[Finding]:
+    """The run's findings, costliest cause first.
+
+    `confirm=True` executes the run's code again, beside each control, and stores that as a run in `out`.
+    """
+    if confirm:
+        from gpuexp.runner.confirm import confirm as run_controls
+
+        return run_controls(_opened(run).only(), os.fspath(out) if out else None)[0]
+    return [finding for stored in _opened(run).stored for finding in survey(stored).findings]

@@ -1,0 +1,125 @@
+"""The commands and their flags. Imports nothing heavy, so that --help answers at once."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from typing import NoReturn
+
+import gpuexp
+from gpuexp.errors import BadInput, unknown
+
+DONE, POINT_FAILED, BAD_INPUT, FAIL_ON_MET, INTERRUPTED = 0, 1, 2, 3, 130
+
+_COMMANDS = {
+    "show": "Print the summary that a run printed.",
+    "explain": "Say why a run's numbers look as they do.",
+    "compare": "Compare runs with the first, or one run along an axis.",
+    "report": "Write findings, charts and tables as HTML or Markdown.",
+    "resume": "Finish an interrupted run. This executes the run's code.",
+    "list": "List the sweeps, ops, presets, axes and settings.",
+    "doctor": "Check this machine for what would spoil a measurement.",
+}
+_OVERVIEW = """\
+Time PyTorch under declared conditions, keep every sample, and say why.
+
+examples:
+  gpuexp +sweep=h2d_copy
+  gpuexp +sweep=h2d_copy shape=1MiB,64MiB dtype=fp16 gap=0,10ms
+  gpuexp setup='w = torch.rand(64, 64, device=device)' stmt='torch.mm(x, w)' shape=64x64
+
+commands (each has its own --help):
+"""
+_STATUS = "exit status: 0 done, 1 a point failed, 2 bad input, 3 --fail-on met, 130 interrupted"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise BadInput(f"{message}. See '{self.prog} --help'.")
+
+
+def _fraction(text: str) -> float:
+    try:
+        return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a fraction like 0.05 or 5%") from None
+
+
+def _config_dir(parser: _Parser) -> None:
+    parser.add_argument(
+        "--config-dir", "-cd", action="append", default=[], metavar="DIR", help="another folder like ./conf"
+    )
+
+
+def _sweep_parser() -> _Parser:
+    listed = "\n".join(f"  {name:9}{text}" for name, text in _COMMANDS.items())
+    parser = _Parser(
+        "gpuexp",
+        description=_OVERVIEW + listed,
+        epilog=_STATUS,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument(
+        "overrides",
+        nargs="*",
+        metavar="key=v1,v2",
+        help="a sweep, preset, axis or setting; see 'gpuexp list'",
+    )
+    parser.add_argument("--multirun", "-m", action="store_true", help="accepted; every run is a sweep")
+    parser.add_argument(
+        "--cfg", "-c", choices=("job", "hydra", "all"), help="print the merged config, and run nothing"
+    )
+    parser.add_argument(
+        "--resolve", action="store_true", help="accepted; an experiment has no interpolations"
+    )
+    _config_dir(parser)
+    parser.add_argument("--version", action="version", version=f"gpuexp {gpuexp.__version__}")
+    parser.set_defaults(handler="sweep")
+    return parser
+
+
+def _command_parser(name: str) -> _Parser:
+    parser = _Parser(f"gpuexp {name}", description=_COMMANDS[name])
+    parser.set_defaults(handler="list_choices" if name == "list" else name)
+    if name in ("show", "explain", "compare", "report"):
+        parser.add_argument("runs", nargs="+", metavar="RUN", help="a run's folder, or a folder of runs")
+    if name in ("show", "explain", "compare", "doctor"):
+        parser.add_argument("--json", action="store_true", help="print one JSON list and nothing else")
+    if name in ("show", "explain", "compare"):
+        parser.add_argument("--all", action="store_true", help="print every row, however many")
+    if name == "explain":
+        parser.add_argument(
+            "--confirm", action="store_true", help="run each finding's control; this executes the run's code"
+        )
+        parser.add_argument("--out", metavar="DIR", help="the folder for the controls' run")
+    elif name == "compare":
+        parser.add_argument("--by", metavar="AXIS[=BASELINE]", help="compare within one run, along this axis")
+        parser.add_argument("--clock", default="wall", choices=("wall", "call", "device", "kernel"))
+        parser.add_argument(
+            "--threshold", type=_fraction, default=0.05, help="the least difference that counts (5%%)"
+        )
+        parser.add_argument(
+            "--fail-on",
+            action="append",
+            default=[],
+            choices=("slower", "faster", "inconclusive"),
+            help="exit with 3 on this verdict",
+        )
+    elif name == "report":
+        parser.add_argument("--output", "-o", required=True, metavar="FILE", help="ends in .html or .md")
+    elif name == "resume":
+        parser.add_argument("run", metavar="RUN")
+        parser.add_argument(
+            "overrides", nargs="*", metavar="hydra/launcher=...", help="to finish it on a cluster"
+        )
+    elif name == "list":
+        _config_dir(parser)
+    return parser
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    first = argv[0] if argv else "--help"
+    if first in _COMMANDS:
+        return _command_parser(first).parse_intermixed_args(argv[1:])
+    if re.fullmatch(r"[A-Za-z]\w*", first):
+        raise BadInput(f"{unknown('command', first, _COMMANDS)} To run a sweep, write +sweep={first}.")
+    return _sweep_parser().parse_intermixed_args(argv or [first])

@@ -1,0 +1,187 @@
+"""One function for each command. Each imports what it needs, so that reading a run never waits for Hydra."""
+
+import contextlib
+import json
+import math
+from argparse import Namespace
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from gpuexp.analysis.survey import survey
+from gpuexp.cli.arguments import DONE, FAIL_ON_MET, POINT_FAILED
+from gpuexp.errors import BadInput
+from gpuexp.report import summary, terminal
+from gpuexp.report.blocks import Block, Heading, Note, Table
+from gpuexp.store.reader import Run, load
+
+
+def _print_json(items: Iterable[dict[str, Any]]) -> None:
+    def finite(value: Any) -> Any:
+        return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+    lines = (json.dumps({key: finite(value) for key, value in item.items()}) for item in items)
+    print("[" + ",\n ".join(lines) + "]")
+
+
+def _summaries(run: Run, most_rows: int | None = summary.MOST_ROWS) -> None:
+    terminal.show(
+        block for stored in run.stored for block in summary.summary(stored, survey(stored), most_rows)
+    )
+
+
+def _warn_if_partial(run: Run) -> None:
+    if run.partial:
+        terminal.show(
+            (Note(f"'{each.folder.path}' is partial.", warning=True) for each in run.stored if each.partial),
+            stderr=True,
+        )
+
+
+def _close(folders: list[Path]) -> int:
+    run = load(*folders)
+    _summaries(run)
+    return (
+        POINT_FAILED
+        if any(row["status"] == "failed" for stored in run.stored for row in stored.rows)
+        else DONE
+    )
+
+
+def sweep(arguments: Namespace) -> int:
+    from gpuexp.report.listing import planned
+    from gpuexp.runner.sweep import config_text, run_overrides
+
+    if arguments.cfg:
+        print(config_text(arguments.overrides, arguments.config_dir, arguments.cfg), end="")
+        return DONE
+    swept = run_overrides(arguments.overrides, arguments.config_dir)
+    if swept.folders:
+        return _close(swept.folders)
+    terminal.show(planned(swept.plan))
+    return DONE
+
+
+def resume(arguments: Namespace) -> int:
+    from gpuexp.runner.sweep import resume as finish
+
+    return _close([finish(arguments.run, arguments.overrides)])
+
+
+def show(arguments: Namespace) -> int:
+    run = load(*arguments.runs)
+    if arguments.json:
+        _warn_if_partial(run)
+        _print_json(run.points.to_pylist())
+    else:
+        _summaries(run, None if arguments.all else summary.MOST_ROWS)
+    return DONE
+
+
+def explain(arguments: Namespace) -> int:
+    run, controls = load(*arguments.runs), None
+    if arguments.out and not arguments.confirm:
+        raise BadInput("--out names the folder of the control experiments. Add --confirm.")
+    if arguments.confirm:
+        from gpuexp.runner.confirm import confirm
+
+        findings, controls = confirm(run.only(), arguments.out)
+        found = [findings]
+    else:
+        found = [survey(stored).findings for stored in run.stored]
+    blocks: list[Block] = []
+    for stored, findings in zip(run.stored, found, strict=True):
+        listed = summary.findings(findings, points=None if arguments.all else 5)
+        blocks += [
+            *summary.heading(stored),
+            Heading("Findings, by time lost"),
+            *(listed or [Note("Nothing stands out.")]),
+        ]
+    closing = [
+        Heading(f"Run of the controls: {controls}" if controls else "No finding has a control to run.")
+    ] * arguments.confirm
+    if arguments.json:
+        _warn_if_partial(run)
+        _print_json(vars(finding) for findings in found for finding in findings)
+    if closing or not arguments.json:
+        terminal.show(closing if arguments.json else blocks + closing, stderr=arguments.json)
+    return DONE
+
+
+def compare(arguments: Namespace) -> int:
+    from gpuexp.analysis.comparison import compare as compare_runs
+    from gpuexp.report.comparisons import caveats, comparison_blocks
+
+    result = compare_runs(load(*arguments.runs).stored, arguments.by, arguments.clock, arguments.threshold)
+    if arguments.json:
+        _print_json(map(vars, result))
+        if notes := caveats(result):
+            terminal.show(notes, stderr=True)
+    else:
+        most_rows = None if arguments.all else summary.MOST_ROWS
+        terminal.show(comparison_blocks(result, across=arguments.by is None, most_rows=most_rows))
+    return FAIL_ON_MET if any(each.verdict in arguments.fail_on for each in result) else DONE
+
+
+def report(arguments: Namespace) -> int:
+    output = Path(arguments.output).expanduser()
+    if output.suffix.lower() not in (".html", ".md"):
+        raise BadInput(f"-o '{output}' must end in .html or .md.")
+    run = load(*arguments.runs)
+    try:
+        from gpuexp.report.document import write_report
+    except ModuleNotFoundError as error:
+        raise BadInput(
+            f"reports need {error.name}. Install gpuexp's 'report' extra: pip install '.[report]'."
+        ) from None
+    write_report(run.stored, output)
+    terminal.show([Note(f"Wrote {output}")])
+    return DONE
+
+
+def list_choices(arguments: Namespace) -> int:
+    from gpuexp.plan.catalog import Catalog
+    from gpuexp.report import listing
+
+    catalog = Catalog(arguments.config_dir)
+    tables = (
+        listing.sweeps(catalog),
+        listing.ops(catalog),
+        listing.presets(catalog),
+        listing.axis_table(),
+        listing.setting_table(),
+    )
+    terminal.show(tables)
+    return DONE
+
+
+def doctor(arguments: Namespace) -> int:
+    from gpuexp.analysis.doctor import examine
+    from gpuexp.plan.capability import build_lacks
+    from gpuexp.runner.machine import calibrate, probe
+    from gpuexp.runner.progress import Reporter
+    from gpuexp.runner.workers import Pool
+
+    with contextlib.closing(Pool()) as workers:
+        machine = probe(workers)
+        # The link shows its speed only under load, which a card that someone else is using is spared.
+        free = [
+            f"cuda:{index}"
+            for index, gpu in enumerate(machine["gpus"])
+            if not gpu.get("other_users") and not build_lacks(gpu, machine["software"]["architectures"])
+        ]
+        calibrate(machine, free, workers, Reporter(), kernel=False)
+    checks = examine(machine)
+    if arguments.json:
+        _print_json(map(vars, checks))
+    else:
+        terminal.show(
+            [
+                Table(
+                    ["check", "status", "detail"],
+                    [[each.name, each.status, each.detail] for each in checks],
+                    3,
+                )
+            ]
+        )
+    return DONE

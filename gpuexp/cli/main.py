@@ -1,0 +1,53 @@
+"""The program: picks the command, and turns what happens into an exit status."""
+
+import contextlib
+import io
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Sequence
+
+from gpuexp.cli.arguments import BAD_INPUT, INTERRUPTED, parse
+from gpuexp.errors import BadInput, Stopped
+from gpuexp.report.blocks import printable
+
+
+def _terminate(number: int, frame: object) -> None:
+    raise Stopped(f"ended by {signal.Signals(number).name}")
+
+
+def _complain(message: str) -> None:
+    print(printable(f"gpuexp: {message}"), file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    for name in ("SIGTERM", "SIGHUP"):
+        # nohup has SIGHUP ignored, and it stays so.
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
+            signal.signal(getattr(signal, name), _terminate)
+    try:
+        arguments = parse(sys.argv[1:] if argv is None else argv)
+        from gpuexp.cli import commands
+
+        status = getattr(commands, arguments.handler)(arguments)
+        sys.stdout.flush()
+    except BadInput as error:
+        _complain(str(error))
+        return BAD_INPUT
+    except (Stopped, KeyboardInterrupt) as stop:
+        _complain(f"{str(stop) or 'interrupted'}.")
+        if folder := getattr(stop, "folder", None):
+            print(
+                printable(f"Finished work is stored. Go on with: gpuexp resume {shlex.quote(str(folder))}"),
+                file=sys.stderr,
+            )
+        return INTERRUPTED
+    except BrokenPipeError:  # as from `| head`
+        with contextlib.suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    return status

@@ -1,0 +1,168 @@
+"""An experiment's grid, variants and exclusions to its points, all checked before anything runs."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from gpuexp.errors import BadInput, unknown
+from gpuexp.plan import axes, dtypes, units
+from gpuexp.plan.catalog import Catalog, OpSpec
+from gpuexp.plan.experiment import Experiment, replaced
+from gpuexp.plan.layers import Grid
+from gpuexp.plan.point import Point, code_names, gpu_index
+from gpuexp.plan.values import MAX_POINTS, too_many
+
+
+@dataclass(frozen=True)
+class _Block:
+    """One variant's grid for one op, without the axes that the op does not use."""
+
+    variant: str | None
+    spec: OpSpec
+    grid: Grid
+
+
+def expand(experiment: Experiment, catalog: Catalog) -> list[Point]:
+    blocks = list(_blocks(experiment, catalog))
+    total = sum(math.prod(map(len, block.grid.values())) for block in blocks)
+    if total > MAX_POINTS:
+        raise BadInput(too_many(total))
+    _check_arguments_are_used(experiment, blocks)
+
+    points = kept((point for block in blocks for point in _points(experiment, block)), experiment.exclude)
+    # Variants of one case lie side by side, so that they share workers and their rounds are paired.
+    in_variants = {key for variant in experiment.variants.values() for key in variant}
+    ranks = {
+        key: {repr(value): rank for rank, value in enumerate(values)}
+        for key, values in experiment.grid.items()
+        if key not in in_variants and len(values) > 1
+    }
+    return sorted(points, key=lambda point: [rank.get(repr(point[key]), 0) for key, rank in ranks.items()])
+
+
+def kept(points: Iterable[Point], exclude: list[Grid]) -> list[Point]:
+    """The distinct points that no rule excludes."""
+    distinct: dict[object, Point] = {}
+    for point in points:
+        if not any(all(_matches(point, key, values) for key, values in rule.items()) for rule in exclude):
+            distinct.setdefault(point.key, point)
+    if not distinct:
+        raise BadInput("the grid is empty: 'exclude' removes every point. Loosen it, or pass '~exclude'.")
+    return list(distinct.values())
+
+
+def _matches(point: Point, key: str, values: list[Any]) -> bool:
+    if key == "device" and point.kind == "cuda":
+        return "cuda" in values or point.gpu_index in map(gpu_index, values)
+    return (point.variant if key == "variant" else point[key]) in values
+
+
+def _blocks(experiment: Experiment, catalog: Catalog) -> Iterator[_Block]:
+    for name, variant in experiment.variants.items() or [(None, {})]:
+        grid = replaced(experiment.grid, variant)
+        has_code = any(value for key in ("stmt", "stages") for value in grid.get(key, ()))
+        ops = ["snippet"] if has_code else grid.get("op", [None])
+        if None in ops or ("snippet" in ops and not has_code):
+            where = f"variant '{name}' has" if name else "there is"
+            raise BadInput(
+                f"{where} nothing to time. Give +sweep=NAME, op=NAME or stmt='...'; see 'gpuexp list'."
+            )
+        for op in ops:
+            with experiment.blame("op").blamed():
+                spec = catalog.op(op)
+            yield _Block(name, spec, _used(experiment, grid | {"op": [op]}, spec))
+
+
+def _used(experiment: Experiment, grid: Grid, spec: OpSpec) -> Grid:
+    named = frozenset().union(*(code_names(key, value) for key, values in grid.items() for value in values))
+    inputs = {*spec.uses, *(axes.INPUT_AXES if named & {"x", "host"} else named)}
+    used = {key: [value] for key, value in spec.defaults.items() if key not in grid}
+    for key, values in grid.items():
+        if not key.startswith("args."):
+            used[key] = values
+        elif key in spec.defaults:
+            with experiment.blame(key).blamed(key):
+                used[key] = [_argument(spec, key, value) for value in values]
+        elif spec.takes_any_argument or key.removeprefix("args.") in named:
+            used[key] = values
+    return used | {key: [None] for key in axes.INPUT_AXES if key not in inputs}
+
+
+def _argument(spec: OpSpec, key: str, value: Any) -> Any:
+    """A built-in op's argument, held to the type of its default."""
+    default, text = spec.defaults[key], axes.text(key, value)
+    if key in spec.choices:
+        text = dtypes.ALIASES.get(text.lower(), text)
+        return units.literal(units.choice(*(axes.text(key, each) for each in spec.choices[key]))(text))
+    if isinstance(default, bool):
+        return units.boolean(text)
+    if isinstance(default, int):
+        return units.count(-(10**9))(text)
+    return value
+
+
+def _check_arguments_are_used(experiment: Experiment, blocks: list[_Block]) -> None:
+    used = {key for block in blocks for key in block.grid if key.startswith("args.")}
+    for grid in (experiment.grid, *experiment.variants.values()):
+        for key in grid:
+            # A sweep's own argument may lose its op to an override. A typed one may not.
+            inherited = experiment.blame(key).source and not experiment.blame("op").source
+            if key.startswith("args.") and key not in used and not inherited:
+                error = (
+                    unknown("argument", key, sorted(used)) if used else f"{key}: the op takes no arguments."
+                )
+                raise experiment.blame(key).error(str(error))
+
+
+def _points(experiment: Experiment, block: _Block) -> Iterator[Point]:
+    spec, keys = block.spec, list(block.grid)
+    arguments = [key for key in spec.defaults if key.startswith("args.")]
+    _check_sizes(experiment, block.grid)
+    array_shape = functools.cache(_array_shape)
+    for combination in itertools.product(*block.grid.values()):
+        values = dict(zip(keys, combination, strict=True))
+        if values["op"] == "snippet" and not (values.get("stmt") or values.get("stages")):
+            raise experiment.blame("stmt").error("stmt: one value is empty. Write 'pass' to time nothing.")
+        implied = tuple(key for key in arguments if values[key] == spec.defaults[key])
+        point = Point(values, block.variant, spec.function, implied, spec.computes)
+        if (point["fill"] or "").lower().endswith(".npy"):
+            with experiment.blame("fill").blamed("fill"):
+                point = _sized_by_file(point, array_shape(point["fill"]), "shape" in experiment.origins)
+        yield point
+
+
+def _check_sizes(experiment: Experiment, grid: Grid) -> None:
+    widest = max((dtype or "float32" for dtype in grid.get("dtype", [None])), key=dtypes.ITEMSIZE.__getitem__)
+    for shape in grid.get("shape", ()):
+        if shape and (units.size_in_bytes(shape) or 0) % dtypes.ITEMSIZE[widest]:
+            raise experiment.blame("shape").error(
+                f"shape: {shape} is not a whole number of {widest} elements."
+            )
+
+
+def _array_shape(file: str) -> tuple[int, ...]:
+    import numpy as np
+
+    try:
+        array = np.load(Path(file).expanduser(), mmap_mode="r", allow_pickle=False)
+    except (OSError, ValueError, EOFError) as error:
+        cause = getattr(error, "strerror", None) or "it is not an array of numbers"
+        raise BadInput(f"cannot read '{file}': {cause}.") from None
+    if not isinstance(array, np.ndarray) or array.dtype.kind not in "biufc" or not array.size:
+        raise BadInput(f"'{file}' holds no numbers.")
+    return tuple(array.shape) or (1,)
+
+
+def _sized_by_file(point: Point, file_shape: tuple[int, ...], shape_was_given: bool) -> Point:
+    text = "x".join(map(str, file_shape))
+    if not shape_was_given:
+        return replace(point, values=point.values | {"shape": text})
+    if math.prod(point.dimensions or ()) != math.prod(file_shape):
+        raise BadInput(
+            f"'{point['fill']}' is {text}, which does not fit shape={point['shape']}. Leave shape out."
+        )
+    return point

@@ -1,0 +1,103 @@
+"""One combination of axis values."""
+
+import hashlib
+import json
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from gpuexp.plan import axes, code, dtypes, units
+from gpuexp.system.privacy import without_home
+
+
+@dataclass(frozen=True)
+class Point:
+    # Flat keys such as `gap` and `args.k`. A declared axis that is missing is at its default.
+    values: dict[str, Any]
+    variant: str | None = None
+    function: str | None = None
+    # Arguments at the op's own default. They stay out of the id, so that an op can gain arguments.
+    implied: tuple[str, ...] = ()
+    computes: bool = True
+
+    def __getitem__(self, key: str) -> Any:
+        return self.values[key] if key in self.values else axes.default(key)
+
+    def family(self, name: str) -> dict[str, Any]:
+        prefix = f"{name}."
+        return {
+            key.removeprefix(prefix): self.values[key]
+            for key in sorted(self.values)
+            if key.startswith(prefix)
+        }
+
+    @property
+    def kind(self) -> str:
+        return str(self["device"]).partition(":")[0]
+
+    @property
+    def gpu_index(self) -> int | None:
+        return gpu_index(self["device"])
+
+    @cached_property
+    def id(self) -> str:
+        identity = {
+            key: value
+            for key, value in self.values.items()
+            if value is not None and value != axes.default(key) and key not in self.implied
+        }
+        identity |= {"device": self.kind, "variant": self.variant}
+        return hashlib.sha256(without_home(json.dumps(identity, sort_keys=True)).encode()).hexdigest()[:16]
+
+    @property
+    def key(self) -> tuple[str, int | None]:
+        """What tells points apart within a run: two cards share an id."""
+        return self.id, self.gpu_index
+
+    @property
+    def process_key(self) -> str:
+        """Equal for points that can share a worker."""
+        return repr(
+            sorted(
+                (key, value)
+                for key, value in self.values.items()
+                if axes.is_per_process(key) and value != axes.default(key)
+            )
+        )
+
+    @property
+    def setup_key(self) -> str:
+        """Equal for points whose set-up runs the same code with the same arguments."""
+        return repr((self["setup"], self["op"], self.family("args")))
+
+    @property
+    def dimensions(self) -> tuple[int, ...] | None:
+        if self["shape"] is None:
+            return None
+        return units.dimensions(self["shape"], dtypes.ITEMSIZE[self["dtype"] or "float32"])
+
+    @property
+    def input_bytes(self) -> int:
+        """The storage of one input."""
+        if self.dimensions is None:
+            return 0
+        spread = 2 if self["layout"] == "strided" else 1
+        return math.prod(self.dimensions) * dtypes.ITEMSIZE[self["dtype"] or "float32"] * spread
+
+    @property
+    def names(self) -> frozenset[str]:
+        """Every name that the point's code mentions."""
+        return frozenset().union(*(code_names(key, value) for key, value in self.values.items()))
+
+
+def code_names(key: str, value: Any) -> frozenset[str]:
+    if not value or key not in axes.AXES or not axes.AXES[key].is_code:
+        return frozenset()
+    sources = json.loads(value).values() if key == "stages" else [value]
+    return frozenset().union(*map(code.names, sources))
+
+
+def gpu_index(device: str) -> int | None:
+    kind, _, number = device.partition(":")
+    return int(number or 0) if kind == "cuda" else None

@@ -1,0 +1,56 @@
+"""What a page is made of. The terminal, Markdown and HTML each render these, and all treat their text as text."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+    level: int = 2
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+    warning: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    headers: list[str]
+    rows: list[list[str]]
+    # The leading columns are names and stand left. The rest are numbers and stand right.
+    names: int = 1
+
+
+@dataclass(frozen=True)
+class Item:
+    """A title, and lines that belong to it."""
+
+    title: str
+    lines: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    caption: str
+    spec: dict[str, Any]
+
+
+Block = Heading | Note | Table | Item | Chart
+
+
+def printable(text: str) -> str:
+    """A run may come from anyone, and its text must not move the cursor or reorder a line."""
+    return (
+        "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+        if not text.isprintable()
+        else text
+    )
+
+
+def clipped(text: str, most: int) -> str:
+    """Shortened in the middle, since two pieces of code often differ at their ends."""
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most - most // 2 - 1) :]}"

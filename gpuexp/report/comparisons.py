@@ -1,0 +1,106 @@
+"""Comparisons as a table with a column for each machine."""
+
+from collections import Counter
+from statistics import geometric_mean
+
+from gpuexp.analysis import labels
+from gpuexp.analysis.comparison import Comparison, Comparisons, LeftOut
+from gpuexp.analysis.words import counted, digits, time_text
+from gpuexp.plan import axes
+from gpuexp.report.blocks import Block, Heading, Note, Table, clipped
+from gpuexp.report.summary import short
+
+
+def _ratio(value: float) -> str:
+    return f"{value:.2f}" if 0.1 <= value < 100 else digits(value) if 1e-4 < value < 1e5 else f"{value:.0e}"
+
+
+def _signed(ns: float | None) -> str:
+    return "-" if ns is None else f"{'+' if ns >= 0 else ''}{time_text(ns)}"
+
+
+def _cells(each: Comparison | None, split: bool) -> list[str]:
+    if each is None:
+        return ["-"] * (5 if split else 3)
+    interval = f" ({_ratio(each.low)}–{_ratio(each.high)})" if each.low is not None and each.high else ""
+    cells = [time_text(each.candidate_ns), _ratio(each.ratio) + interval, each.verdict]
+    return cells + ([_signed(each.host_part_ns), _signed(each.device_part_ns)] if split else [])
+
+
+def comparison_blocks(result: Comparisons, *, across: bool, most_rows: int | None) -> list[Block]:
+    baseline, candidates = result[0].baseline, list(dict.fromkeys(each.candidate for each in result))
+    split = result[0].clock == "wall" and any(each.device_ratio for each in result)
+    staged = any(each.stage for each in result)
+    headers = [*map(short, result.names), *["stage"] * staged]
+    measures = ["ratio (interval)", "verdict", *["host part", "device part"] * split]
+
+    def names(each: Comparison) -> list[str]:
+        return [clipped(labels.value_text(name, each.axes), 40) for name in result.names] + [
+            each.stage
+        ] * staged
+
+    if across:
+        lines: dict[tuple[str, str], dict[str, Comparison]] = {}
+        for each in result:
+            lines.setdefault((each.point, each.baseline_point_id), {})[each.candidate] = each
+        rows = []
+        for line in list(lines.values())[:most_rows]:
+            first = next(iter(line.values()))
+            others = (cell for name in candidates for cell in _cells(line.get(name), split))
+            rows.append([*names(first), time_text(first.baseline_ns), *others])
+        table = Table(
+            [*headers, baseline, *(title for name in candidates for title in (name, *measures))],
+            rows,
+            len(headers),
+        )
+        left_out = len(lines) - len(rows)
+    else:
+        rows = [
+            [clipped(each.candidate, 40), *names(each), time_text(each.baseline_ns), *_cells(each, split)]
+            for each in result[:most_rows]
+        ]
+        table = Table(["candidate", *headers, "baseline", "candidate", *measures], rows, len(headers) + 1)
+        left_out = len(result) - len(rows)
+
+    blocks: list[Block] = [Heading(f"{result[0].clock.capitalize()} time against {baseline}"), table]
+    if left_out:
+        blocks.append(Note(f"{left_out:,} more rows are left out; 'gpuexp compare --all' prints them."))
+    by_candidate: dict[str, list[Comparison]] = {}
+    for each in result:
+        by_candidate.setdefault(each.candidate, []).append(each)
+    means = result.geometric_means
+    for name, own in list(by_candidate.items())[:most_rows]:
+        if len(own) > 1 or across:
+            blocks += _totals(name, own, means.get(name), across)
+    return blocks + caveats(result)
+
+
+def _totals(name: str, own: list[Comparison], mean: float | None, across: bool) -> list[Block]:
+    verdicts = ", ".join(
+        f"{count:,} {verdict}" for verdict, count in Counter(each.verdict for each in own).most_common()
+    )
+    text = f"{name}: {f'geometric mean {_ratio(mean)}; ' if mean else ''}{verdicts}."
+    on_device = [each.device_ratio for each in own if each.device_ratio]
+    if on_device and own[0].clock == "wall":
+        text += f" In device time alone: {_ratio(geometric_mean(on_device))}, over {counted(len(on_device), 'point')}."
+    differences = {key: values for each in own for key, values in each.differences.items()}
+    pairs = (
+        f"{key} {' → '.join(clipped(axes.text(key, v) or 'none', 60) for v in values)}"
+        for key, values in differences.items()
+    )
+    return [
+        Note(text),
+        *([Note(f"Also differs: {'; '.join(pairs)}.", warning=True)] if differences and across else []),
+    ]
+
+
+def caveats(result: Comparisons) -> list[Block]:
+    blocks: list[Block] = [Note(f"'{path}' is partial.", warning=True) for path in result.partial]
+    for title, left in (("Unmatched", result.unmatched), ("Not compared", result.skipped)):
+        by_reason: dict[tuple[str, str], list[LeftOut]] = {}
+        for each in left:
+            by_reason.setdefault((each.side, each.reason), []).append(each)
+        for (side, reason), same in list(by_reason.items())[:20]:
+            points = "; ".join(clipped(each.point, 80) for each in same[:3]) + "; …" * (len(same) > 3)
+            blocks.append(Note(f"{title}, {counted(len(same), 'point')} of {side} ({reason}): {points}"))
+    return blocks

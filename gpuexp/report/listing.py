@@ -1,0 +1,100 @@
+"""What there is to choose from, and what a plan holds."""
+
+from gpuexp.analysis import labels
+from gpuexp.analysis.words import counted, span_text
+from gpuexp.errors import BadInput
+from gpuexp.plan import axes, settings, yamlfile
+from gpuexp.plan.catalog import Catalog
+from gpuexp.plan.overrides import GROUPS
+from gpuexp.plan.schedule import Plan
+from gpuexp.report.blocks import Block, Heading, Note, Table, clipped
+from gpuexp.report.summary import short
+
+
+def _description(catalog: Catalog, group: str, name: str) -> str:
+    try:
+        node = yamlfile.read(catalog.find(group, name)).mapping("the file").get("description")
+    except BadInput as error:
+        return f"cannot be used: {error}"
+    return str(node.value or "").strip() if node else ""
+
+
+def sweeps(catalog: Catalog) -> Table:
+    return Table(
+        ["+sweep=", "question"],
+        [[name, _description(catalog, "sweep", name)] for name in catalog.names("sweep")],
+        2,
+    )
+
+
+def ops(catalog: Catalog) -> Table:
+    rows = []
+    for name in catalog.names("ops"):
+        try:
+            spec = catalog.op(name)
+        except BadInput as error:
+            rows.append([name, f"cannot be used: {error}", ""])
+            continue
+        values = {key: spec.choices.get(key, [value]) for key, value in spec.defaults.items()}
+        defaults = " ".join(
+            f"{key}={'|'.join(axes.text(key, each) for each in values[key])}" for key in values
+        )
+        rows.append([name, spec.description, defaults])
+    return Table(["op=", "what is timed", "defaults, then other choices"], rows, 3)
+
+
+def presets(catalog: Catalog) -> Table:
+    groups = [group for group in GROUPS if group not in ("sweep", "ops")]
+    rows = [
+        [f"+{group}={name}", _description(catalog, group, name)]
+        for group in groups
+        for name in catalog.names(group)
+    ]
+    return Table(["preset", "values"], rows, 2)
+
+
+def axis_table() -> Table:
+    rows = [
+        [name, axes.text(name, axis.default), axis.doc] for name, axis in (axes.AXES | axes.FLAGS).items()
+    ]
+    rows += [[f"{family}.NAME", "", doc] for family, doc in axes.FAMILIES.items() if family != "flags"]
+    return Table(["axis", "default", "meaning"], rows, 3)
+
+
+def setting_table() -> Table:
+    rows = [
+        [name, settings.text(name, each.default), each.metadata["doc"]]
+        for name, each in settings.SETTINGS.items()
+    ]
+    return Table(["setting", "default", "meaning"], rows, 3)
+
+
+def planned(plan: Plan) -> list[Block]:
+    points = [
+        {"variant": point.variant, **{name: point[name] for name in axes.AXES}, **point.values}
+        for point in plan.points
+    ]
+    names = labels.varying(points) or ["op"]
+    rows = [[clipped(labels.value_text(name, values), 60) for name in names] for values in points]
+    fixed = [
+        name
+        for name in labels.names_in(points)
+        if name not in names and len({p.get(name) for p in points}) == 1
+    ]
+    fixed = [
+        name
+        for name in fixed
+        if points[0][name] is not None
+        and (name in axes.INPUT_AXES[:2] or points[0][name] != axes.default(name))
+    ]
+    likely = plan.settled("cuda")
+    seconds = 5 + sum(map(likely.unit_seconds, likely.units()))
+    return [
+        Heading(f"{plan.name}: {counted(len(points), 'point')}"),
+        *([Note(clipped(labels.label(points[0], fixed), 400))] if fixed else []),
+        Table([short(name) for name in names], rows, len(names)),
+        Note(
+            f"{counted(len(points), 'point')} in {counted(plan.settings.processes, 'process', 'es')}: about {span_text(seconds)} "
+            "on a GPU, or longer if the calls are slow. Nothing was run."
+        ),
+    ]

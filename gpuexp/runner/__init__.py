@@ -1,0 +1,1 @@
+"""In the parent: worker processes, their order, timeouts, resuming and shards. Never touches CUDA."""

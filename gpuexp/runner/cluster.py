@@ -1,0 +1,110 @@
+"""Hands a run's shards to a Hydra launcher, once for each partition."""
+
+import copy
+import queue
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+from hydra.core.plugins import Plugins
+from hydra.errors import InstantiationException
+from hydra.plugins.launcher import Launcher
+from hydra.types import HydraContext
+from omegaconf import DictConfig, open_dict
+
+from gpuexp.errors import BadInput, Stopped
+from gpuexp.plan.schedule import Plan
+from gpuexp.runner.locks import sole_writer
+from gpuexp.runner.progress import Reporter
+from gpuexp.runner.shard import run_shard
+from gpuexp.store import writer
+from gpuexp.store.columns import FORMAT_VERSION
+from gpuexp.store.folder import Folder
+from gpuexp.store.reader import open_run
+
+_MOST_AUTOMATIC_SHARDS = 16
+
+
+def uses_launcher(config: DictConfig) -> bool:
+    return config.hydra.runtime.choices["hydra/launcher"] != "basic"
+
+
+def check_partitions(config: DictConfig, partitions: list[str]) -> None:
+    if partitions and "partition" not in config.hydra.launcher:
+        raise BadInput("hydra.launcher.partition needs Slurm. Add hydra/launcher=submitit_slurm.")
+
+
+def start(
+    context: HydraContext, config: DictConfig, plan: Plan, text: str, partitions: list[str]
+) -> list[Path]:
+    out = plan.settings.out and writer.check_free(plan.settings.out)
+    targets: dict[Path, str | None] = {}
+    for partition in partitions or [None]:  # type: ignore[list-item]
+        settings = plan.settings
+        if len(partitions) > 1:
+            label = " ".join(filter(None, (settings.label, partition)))
+            settings = replace(settings, label=label, out=str(out / writer.slug(partition)) if out else None)
+        path = writer.new_path(replace(plan, settings=settings), partition or "cluster")
+        writer.create(path, replace(plan, settings=settings), text, {"format": FORMAT_VERSION})
+        targets[path] = partition
+    launch(context, config, plan, targets)
+    return list(targets)
+
+
+def launch(context: HydraContext, config: DictConfig, plan: Plan, targets: dict[Path, str | None]) -> None:
+    likely = plan if plan.groups else plan.settled("cuda")
+    count = min(plan.settings.shards or min(len(likely.waves()), _MOST_AUTOMATIC_SHARDS), len(likely.groups))
+    results: queue.SimpleQueue[tuple[Path, Exception | None]] = queue.SimpleQueue()
+    reporter = Reporter()
+    for path, partition in targets.items():
+        launcher = _launcher(context, config, Folder(path), partition)
+        # A launcher waits for its jobs, and partitions must not wait for each other.
+        threading.Thread(target=_wait_for, args=(launcher, Folder(path), count, results), daemon=True).start()
+        reporter.say(f"Launching {count} shard(s){f' on {partition}' if partition else ''} for {path}")
+    try:
+        errors = dict(results.get() for _ in targets)
+    except (KeyboardInterrupt, Stopped):
+        raise Stopped(
+            "stopped waiting; jobs that a cluster has accepted go on", next(iter(targets))
+        ) from None
+    for path, error in errors.items():
+        if isinstance(error, BadInput):
+            raise error
+        if open_run(path).partial:
+            cause = str(error).strip().partition("\n")[0] if error else "a shard ended early"
+            raise Stopped(f"{cause} (the jobs' logs are in {Folder(path).scratch})", path)
+
+
+def _launcher(context: HydraContext, config: DictConfig, folder: Folder, partition: str | None) -> Launcher:
+    config = copy.deepcopy(config)
+    jobs = str(folder.scratch.absolute() / "jobs")
+    with open_dict(config):
+        config.hydra.sweep.dir = jobs
+        # A job composes its config again, from these.
+        config.hydra.overrides.hydra.append("hydra.sweep.dir='{}'".format(jobs.replace("'", r"\'")))
+        if partition:
+            config.hydra.launcher.partition = partition
+    try:
+        return Plugins.instance().instantiate_launcher(context, run_shard, config)
+    except InstantiationException as error:
+        raise BadInput(f"hydra/launcher: {str(error).strip().splitlines()[0]}") from None
+
+
+def _wait_for(
+    launcher: Launcher,
+    folder: Folder,
+    count: int,
+    results: "queue.SimpleQueue[tuple[Path, Exception | None]]",
+) -> None:
+    # In hexadecimal, since Hydra's grammar cannot carry every path.
+    place = f"+shard.folder=x{str(folder.path.absolute()).encode().hex()}"
+    try:
+        with sole_writer(folder):
+            for job in launcher.launch(
+                [[place, f"+shard.index={at}", f"+shard.count={count}"] for at in range(count)], 0
+            ):
+                _ = job.return_value  # raises what the job raised
+    except Exception as error:
+        results.put((folder.path, error))
+    else:
+        results.put((folder.path, None))

@@ -1,0 +1,24 @@
+"""run.log: what the runner did, and what the workers printed."""
+
+import contextlib
+from datetime import UTC, datetime
+
+from gpuexp.store.folder import Folder
+from gpuexp.system.privacy import anonymous
+
+_MOST_CHARACTERS = 5_000_000
+
+
+class RunLog:
+    def __init__(self, folder: Folder) -> None:
+        self._file = (folder.path / "run.log").absolute()
+        self._written = 0
+
+    def __call__(self, line: str) -> None:
+        # A print in a timed loop must not fill the disk, and a full disk is reported where samples are lost.
+        if self._written > _MOST_CHARACTERS:
+            return
+        entry = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} {anonymous(line)}\n"
+        self._written += len(entry)
+        with contextlib.suppress(OSError), self._file.open("a", encoding="utf-8") as file:
+            file.write(entry + ("further output is left out\n" if self._written > _MOST_CHARACTERS else ""))

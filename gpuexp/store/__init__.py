@@ -1,0 +1,1 @@
+"""A run's folder: its schemas, its writer and its reader."""

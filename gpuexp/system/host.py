@@ -1,0 +1,47 @@
+"""The host's part of a machine's record."""
+
+import os
+import platform
+import re
+from pathlib import Path
+from typing import Any
+
+from gpuexp.system import cgroup
+from gpuexp.system.cgroup import read_text
+
+
+def usable_cpus() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def last_level_cache_bytes() -> int | None:
+    sizes = (read_text(file) for file in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"))
+    return max((int(size[:-1]) * 1024 for size in sizes if re.fullmatch(r"[0-9]+K", size)), default=None)
+
+
+def _numa_nodes(cpus: list[int]) -> list[int]:
+    nodes = (node for cpu in cpus for node in Path(f"/sys/devices/system/cpu/cpu{cpu}").glob("node[0-9]*"))
+    return sorted({int(node.name.removeprefix("node")) for node in nodes})
+
+
+def pci_numa_node(bus_id: str) -> int | None:
+    node = read_text(Path("/sys/bus/pci/devices", bus_id.lower()[-12:], "numa_node"))
+    return int(node) if node.isdigit() else None
+
+
+def record() -> dict[str, Any]:
+    import psutil
+
+    model = re.search(r"^model name\s*: (.+)$", read_text(Path("/proc/cpuinfo")), re.MULTILINE)
+    cpus = usable_cpus()
+    memory = psutil.virtual_memory().total
+    return {
+        "cpu_name": model[1].strip() if model else platform.processor() or platform.machine(),
+        "cpus": len(cpus),
+        "cpu_quota_cores": cgroup.cpu_limits().quota_cores,
+        "numa_nodes": _numa_nodes(cpus),
+        "memory_bytes": min(memory, cgroup.memory_limit() or memory),
+        "system": f"{platform.system()} {platform.release().partition('-')[0]} {platform.machine()}",
+    }

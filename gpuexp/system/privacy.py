@@ -1,0 +1,48 @@
+"""Runs get shared, so they hold no home path, no user name and only listed environment variables."""
+
+import contextlib
+import functools
+import getpass
+import os
+import re
+from pathlib import Path
+
+HOME_MARK = "<home>"
+_RECORDED = re.compile(
+    r"(OMP|MKL|OPENBLAS)_NUM_THREADS|OMP_(WAIT_POLICY|PROC_BIND|PLACES)|GOMP_SPINCOUNT|KMP_(AFFINITY|BLOCKTIME)"
+    r"|CUDA_(VISIBLE_DEVICES|MODULE_LOADING|LAUNCH_BLOCKING|DEVICE_ORDER|DEVICE_MAX_CONNECTIONS)"
+    r"|PYTORCH_(CUDA_)?ALLOC_CONF|PYTORCH_NO_CUDA_MEMORY_CACHING|CUBLAS_WORKSPACE_CONFIG|NVIDIA_TF32_OVERRIDE"
+    r"|TORCH_ALLOW_TF32_CUBLAS_OVERRIDE|TORCHDYNAMO_DISABLE|MALLOC_(ARENA_MAX|[A-Z_]+_)|SLURM_JOB_PARTITION"
+)
+
+
+@functools.cache
+def _home() -> str:
+    return os.path.expanduser("~").rstrip("/\\")  # noqa: PTH111 (Path.home raises where there is none)
+
+
+def without_home(text: str) -> str:
+    """Reversible by `with_home`, so that a plan that names a file under the home folder can be resumed."""
+    home = _home()
+    if len(home) < 2 or home not in text:
+        return text
+    return re.sub(rf"(?<![\w.-]){re.escape(home)}(?![\w.-])", HOME_MARK, text)
+
+
+def with_home(text: str) -> str:
+    return text.replace(HOME_MARK, _home().replace("\\", "/"))
+
+
+def anonymous(text: str) -> str:
+    """For logs and error text, whose paths are only read by people."""
+    with contextlib.suppress(OSError):
+        if len(Path.cwd().parts) > 1:
+            text = text.replace(f"{Path.cwd()}{os.sep}", "")
+    text = without_home(text)
+    with contextlib.suppress(OSError, KeyError, ImportError):
+        text = re.sub(rf"(?<=[/\\_-]){re.escape(getpass.getuser())}(?![\w.-])", "<user>", text)
+    return text
+
+
+def recorded_environment() -> dict[str, str]:
+    return {name: anonymous(value) for name, value in sorted(os.environ.items()) if _RECORDED.fullmatch(name)}

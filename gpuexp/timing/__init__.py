@@ -1,0 +1,1 @@
+"""In the worker: the sampler, its clocks, the evidence and the devices."""

@@ -1,0 +1,124 @@
+"""Times a call on the device alone.
+
+The stream is made to wait on a flag in pinned memory. The host queues an event, the call and another event
+behind that wait, and only then sets the flag, so no gap between launches falls between the events.
+"""
+
+import ctypes
+import sys
+from collections.abc import Callable
+from ctypes import POINTER, byref, c_float, c_size_t, c_uint, c_uint32, c_uint64, c_void_p
+from typing import Any
+
+import torch
+
+from gpuexp.timing.alarm import make_alarm
+
+_PORTABLE_AND_MAPPED = 0x01 | 0x02  # CU_MEMHOSTALLOC_PORTABLE, CU_MEMHOSTALLOC_DEVICEMAP
+_AT_LEAST = 0  # CU_STREAM_WAIT_VALUE_GEQ
+# The unsuffixed cuStreamWaitValue32 is the old entry point, which needs an option of the kernel module.
+_SIGNATURES: dict[str, list[Any]] = {
+    "cuCtxGetCurrent": [POINTER(c_void_p)],
+    "cuCtxSynchronize": [],
+    "cuMemHostAlloc": [POINTER(c_void_p), c_size_t, c_uint],
+    "cuMemHostGetDevicePointer_v2": [POINTER(c_uint64), c_void_p, c_uint],
+    "cuMemFreeHost": [c_void_p],
+    "cuStreamWaitValue32_v2": [c_void_p, c_uint64, c_uint32, c_uint],
+    "cuEventCreate": [POINTER(c_void_p), c_uint],
+    "cuEventDestroy_v2": [c_void_p],
+    "cuEventRecord": [c_void_p, c_void_p],
+    "cuEventElapsedTime": [POINTER(c_float), c_void_p, c_void_p],
+}
+# From CUDA 12.5: an event that every stream waits for, and one that waits for every stream.
+_CONTEXT_EVENTS = ("cuCtxWaitEvent", "cuCtxRecordEvent")
+
+
+class GateUnavailable(Exception):
+    """The driver cannot hold a stream."""
+
+
+class DriverError(RuntimeError):
+    pass
+
+
+def _checked(status: int, function: Any, arguments: Any) -> int:
+    if status:
+        raise DriverError(f"CUDA error {status} in {function.__name__}")
+    return status
+
+
+def _driver() -> ctypes.CDLL:
+    library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    optional = {name: [c_void_p, c_void_p] for name in _CONTEXT_EVENTS if hasattr(library, name)}
+    for name, argument_types in (_SIGNATURES | optional).items():
+        function = getattr(library, name)
+        function.argtypes, function.errcheck = argument_types, _checked
+    return library
+
+
+class Gate:
+    def __init__(self, device_index: int) -> None:
+        self._device_index = device_index
+        self._host_flag, self._device_flag, self._context = c_void_p(), c_uint64(), c_void_p()
+        self._start, self._stop, self._all_stop = c_void_p(), c_void_p(), c_void_p()
+        self._milliseconds = c_float()
+        try:
+            self._cuda = cuda = _driver()
+            cuda.cuCtxGetCurrent(byref(self._context))
+            cuda.cuMemHostAlloc(byref(self._host_flag), 8, _PORTABLE_AND_MAPPED)
+            cuda.cuMemHostGetDevicePointer_v2(byref(self._device_flag), self._host_flag, 0)
+            for event in (self._start, self._stop, self._all_stop):
+                cuda.cuEventCreate(byref(event), 0)
+            self._flag = c_uint32.from_address(self._host_flag.value or 0)
+            self._flag.value = 1
+            cuda.cuStreamWaitValue32_v2(self.stream(), self._device_flag, 1, _AT_LEAST)
+            cuda.cuCtxSynchronize()
+        except (OSError, AttributeError, DriverError) as error:
+            raise GateUnavailable(f"the driver cannot gate a stream ({error})") from None
+        self.sees_every_stream = all(hasattr(cuda, name) for name in _CONTEXT_EVENTS)
+        self._alarm = make_alarm(self._host_flag.value or 0)
+        # Of the last call: its time, or None if the gate had to be opened early.
+        self.elapsed_ns: int | None = None
+        # With `every_stream`: how long other streams went on after the closing event.
+        self.overhang_ns = 0
+
+    def stream(self) -> int:
+        return torch._C._cuda_getCurrentRawStream(self._device_index)
+
+    def run(self, call: Callable[[], Any], timeout_ns: int, *, every_stream: bool = False) -> Any:
+        cuda, stream = self._cuda, self.stream()
+        every_stream = every_stream and self.sees_every_stream
+        self._flag.value = 0
+        try:
+            self._alarm.arm(timeout_ns)
+            cuda.cuStreamWaitValue32_v2(stream, self._device_flag, 1, _AT_LEAST)
+            cuda.cuEventRecord(self._start, stream)
+            if every_stream:
+                cuda.cuCtxWaitEvent(self._context, self._start)
+            value = call()
+            cuda.cuEventRecord(self._stop, stream)
+            if every_stream:
+                cuda.cuCtxRecordEvent(self._context, self._all_stop)
+        finally:
+            # The flag itself says whether the gate held, so no race with the alarm can pass a wrong time.
+            held = not self._flag.value
+            self._flag.value = 1
+            self._alarm.disarm()
+            if not held:
+                self._alarm.recover()
+        cuda.cuCtxSynchronize()
+        self.elapsed_ns = self._since_start(self._stop) if held else None
+        self.overhang_ns = 0
+        if every_stream and self.elapsed_ns is not None:
+            self.overhang_ns = self._since_start(self._all_stop) - self.elapsed_ns
+        return value
+
+    def _since_start(self, event: c_void_p) -> int:
+        self._cuda.cuEventElapsedTime(byref(self._milliseconds), self._start, event)
+        return max(0, round(self._milliseconds.value * 1e6))
+
+    def close(self) -> None:
+        self._alarm.close()
+        for event in (self._start, self._stop, self._all_stop):
+            self._cuda.cuEventDestroy_v2(event)
+        self._cuda.cuMemFreeHost(self._host_flag)

@@ -1,0 +1,75 @@
+"""Process settings: applied before any op, and read back as they really are."""
+
+import gc
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from gpuexp.errors import Unsupported
+from gpuexp.plan.point import Point
+from gpuexp.system.privacy import anonymous
+
+
+def apply(point: Point) -> None:
+    if point["threads"]:
+        torch.set_num_threads(point["threads"])
+    if point["gc"] == "disabled":
+        gc.disable()
+    freeze_if_asked(point)
+    flags = {name: value for name, value in point.family("flags").items() if value is not None}
+    if "tf32" in flags:
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = flags["tf32"]
+    if "cudnn_benchmark" in flags:
+        torch.backends.cudnn.benchmark = flags["cudnn_benchmark"]
+    if flags.get("deterministic"):
+        torch.use_deterministic_algorithms(True)
+    if flags.get("flush_denormal") and not torch.set_flush_denormal(True):
+        raise Unsupported("this CPU cannot flush denormal numbers")
+    if "grad" in flags:
+        torch.set_grad_enabled(flags["grad"])
+    if autocast := flags.get("autocast"):
+        # Entered for the life of the process, like a `with` block around the user's whole loop.
+        torch.autocast(point.kind, dtype=None if autocast is True else getattr(torch, autocast)).__enter__()
+
+
+def freeze_if_asked(point: Point) -> None:
+    if point["gc"] == "frozen":
+        gc.freeze()
+
+
+def _readable(read: Callable[[], Any]) -> Any:
+    try:
+        return read()
+    except RuntimeError:  # the old TF32 switches refuse once the newer ones have been set
+        return None
+
+
+def found() -> dict[str, Any]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        casts = [kind for kind in ("cpu", "cuda") if torch.is_autocast_enabled(kind)]
+        return {
+            "threads": torch.get_num_threads(),
+            "gc": "enabled" if gc.isenabled() else "disabled",
+            "tf32_matmul": _readable(lambda: torch.backends.cuda.matmul.allow_tf32),
+            "tf32_cudnn": _readable(lambda: torch.backends.cudnn.allow_tf32),
+            "cudnn": torch.backends.cudnn.enabled,
+            "cudnn_benchmark": torch.backends.cudnn.benchmark,
+            "deterministic": torch.are_deterministic_algorithms_enabled(),
+            "flush_denormal": sys.float_info.min / 2 == 0,
+            "grad": torch.is_grad_enabled(),
+            "autocast": str(torch.get_autocast_dtype(casts[0])).removeprefix("torch.") if casts else False,
+            "default_dtype": str(torch.get_default_dtype()).removeprefix("torch."),
+        }
+
+
+def found_for(point: Point) -> dict[str, Any]:
+    state = found()
+    # Python 3.12 starts with a few hundred objects frozen. torch alone has far more.
+    if state["gc"] == "enabled" and gc.get_freeze_count() > 10_000:
+        state["gc"] = "frozen"
+    return state | {"env": {name: anonymous(os.environ.get(name, "")) for name in point.family("env")}}

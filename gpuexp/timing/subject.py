@@ -1,0 +1,120 @@
+"""A point, set up and ready to be called."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from gpuexp.plan.point import Point
+from gpuexp.runner.tasks import Outcome
+from gpuexp.timing import snippets
+from gpuexp.timing.context import Context
+from gpuexp.timing.devices import Device
+from gpuexp.timing.probe import find_function
+from gpuexp.timing.recording import Recording
+
+Call = Callable[[], Any]
+Op = Callable[[Context], Any]
+
+
+class Subject:
+    def __init__(self, point: Point, device: Device, seed: int, op: Op | None = None) -> None:
+        self.point = point
+        self.context = context = Context(point, device.torch_device, seed)
+        self.namespace = context.namespace
+        torch.default_generator.manual_seed(seed)
+        if point.kind == "cuda":
+            torch.cuda.manual_seed_all(seed)  # waits until CUDA is started
+        if point["prime"] == "context":
+            device.start()
+        for name in sorted(point.names & {"x", "host"}):
+            if context.shape:
+                getattr(context, name)
+        if point["setup"]:
+            snippets.run("setup", point["setup"], self.namespace)
+
+        stages = self._stages(op)
+        self.stage_names = list(stages)
+        self.calls = [_with_flags(point, call) for call in stages.values()]
+        self.before, self.after, self.reference = map(self._code, ("before", "after", "reference"))
+        self.opening_sync = point["sync"] in ("both", "before")
+        self.closing_sync = point["sync"] in ("both", "after")
+        self.backlog_s: float = point["backlog"]
+
+        self.recording = Recording(len(stages))
+        self.seq = 0
+        # For each stage: a running floor of its wall time, above which a call counts as slow.
+        self.typical_ns = [0] * len(stages)
+        # For each stage: the host's time in a warm call.
+        self.call_ns = [0] * len(stages)
+        # A warm call with everything around it, but without its gap.
+        self.cost_s = 0.0
+        self.outcome = Outcome(stages=[""] if self.stage_names == [""] else [*stages, "total"])
+        self.outcome.bytes = None if context.bytes is None else int(context.bytes)
+        self.outcome.flops = None if context.flops is None else int(context.flops)
+        self.outcome.path = context.path if context.bytes is not None else None
+        self.outcome.strides = None if context.strides is None else list(context.strides)
+
+    def _code(self, axis: str) -> Call | None:
+        return snippets.function(axis, self.point[axis], self.namespace) if self.point[axis] else None
+
+    def _stages(self, op: Op | None) -> dict[str, Call]:
+        point = self.point
+        if point["stmt"]:
+            return {"": snippets.function("stmt", point["stmt"], self.namespace)}
+        if point["stages"]:
+            sources = json.loads(point["stages"]).items()
+            return {name: snippets.function(f"stages.{name}", code, self.namespace) for name, code in sources}
+        made = (op or find_function(str(point.function)))(self.context)
+        stages = made if isinstance(made, dict) else {"": made}
+        if not stages or "total" in stages or not all(map(callable, stages.values())):
+            raise TypeError(
+                f"{point['op']} must return the callable to time, and returned {type(made).__name__}"
+            )
+        return {str(name): call for name, call in stages.items()}
+
+    def call_untimed(self, *, between: Call | None = None) -> Any:
+        self.namespace["i"] = self.seq
+        if self.before:
+            self.before()
+        if between:
+            between()
+        for call in self.calls:
+            value = call()
+        self.finish_call(value)
+        return value
+
+    def finish_call(self, value: Any) -> None:
+        self.seq += 1
+        if self.after:
+            if "result" in self.namespace:  # the user's own name
+                self.after()
+                return
+            self.namespace["result"] = value
+            self.after()
+            if self.namespace.get("result") is value:
+                self.namespace.pop("result", None)
+
+
+def _with_flags(point: Point, call: Call) -> Call:
+    if mode := point["flags.compile"]:
+        call = torch.compile(call, mode=None if mode is True else mode)
+    return _replayed(call) if point["flags.cuda_graph"] else call
+
+
+def _replayed(call: Call) -> Call:
+    # Libraries set themselves up on first use, which cannot happen during a capture.
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        call()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=stream):
+        value = call()
+
+    def replay() -> Any:
+        graph.replay()
+        return value
+
+    return replay

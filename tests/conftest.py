@@ -1,0 +1,43 @@
+import functools
+import subprocess
+import sys
+
+import pytest
+from helpers import Workspace
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@functools.cache
+def has_gpu():
+    command = [sys.executable, "-c", "import torch; raise SystemExit(not torch.cuda.is_available())"]
+    return subprocess.run(command).returncode == 0
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(scope="session")
+def new_workspace(tmp_path_factory):
+    """CPU tests see no GPU wherever they run, and do not queue for each other's CPU lock."""
+
+    def make(name, *, gpu=False):
+        path = tmp_path_factory.mktemp(name)
+        locks = tmp_path_factory.mktemp("locks")
+        return Workspace(path, {} if gpu else {"CUDA_VISIBLE_DEVICES": "", "GPUEXP_LOCK_DIR": str(locks)})
+
+    return make
+
+
+@pytest.fixture
+def work(new_workspace, request, monkeypatch):
+    """A workspace, which is also this process's working folder and environment."""
+    workspace = new_workspace("work", gpu=bool(request.node.get_closest_marker("gpu")))
+    monkeypatch.chdir(workspace.path)
+    for name, value in workspace.env.items():
+        monkeypatch.setenv(name, value)
+    return workspace

@@ -1,0 +1,77 @@
+"""Runs the real command line in a folder of its own."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import gpuexp
+
+ROOT = Path(__file__).parents[1]
+REFERENCE = ROOT / "outputs" / "reference"
+SMALL = ("processes=1", "rounds=2", "samples=4", "warmup=1")
+
+
+@dataclass
+class Workspace:
+    path: Path
+    env: dict
+
+    def write(self, name, text):
+        file = self.path / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(text if isinstance(text, bytes) else textwrap.dedent(text).encode())
+        return file
+
+    def start(self, *words, **options):
+        command = [sys.executable, "-m", "gpuexp", *map(str, words)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+        return subprocess.Popen(command, cwd=self.path, env=os.environ | self.env, **pipes, **options)
+
+    def cli(self, *words, status=0):
+        process = self.start(*words)
+        out, err = process.communicate(timeout=400)
+        assert process.returncode == status, f"exit {process.returncode}\n{out}\n{err}"
+        assert "Traceback" not in err
+        return subprocess.CompletedProcess(words, status, out, err)
+
+    def json(self, *words, status=0):
+        return json.loads(self.cli(*words, "--json", status=status).stdout)
+
+    def run(self, *words, status=0, out="run"):
+        """The stored run, with what the command printed as `.printed`."""
+        done = self.cli(*words, f"out={out}", status=status)
+        run = gpuexp.load(self.path / out)
+        run.printed = done.stdout
+        return run
+
+    def sweep(self, text, *words, **options):
+        self.write("conf/sweep/mine.yaml", text)
+        return self.run("+sweep=mine", *words, **options)
+
+
+def by(run, *columns):
+    """The points, keyed by one or more columns."""
+    rows = run.points.to_pylist()
+    keyed = {
+        row[columns[0]] if len(columns) == 1 else tuple(row[name] for name in columns): row for row in rows
+    }
+    assert len(keyed) == len(rows)
+    return keyed
+
+
+def samples_of(run, point, **equal):
+    table = run.samples.to_pandas()
+    wanted = {name: point[name] for name in ("point_id", "stage", "device")} | equal
+    for name, value in wanted.items():
+        table = table[table[name] == value]
+    return table
+
+
+def causes_of(findings, point):
+    return [
+        each.cause for each in findings if (each.point_id, each.stage) == (point["point_id"], point["stage"])
+    ]
