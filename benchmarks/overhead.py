@@ -29,6 +29,13 @@ def plain_loop_ns(call, count: int) -> float:
     return statistics.median(times)
 
 
+def plain_copies_ns() -> list[float]:
+    """From several buffers, as gpuexp has one in each process: where a buffer lies changes its rate."""
+    target = torch.empty(2**26, device="cuda")
+    buffers = [torch.ones(2**26, pin_memory=True) for _ in range(4)]
+    return [plain_loop_ns(lambda host=host: target.copy_(host), 20) for host in buffers]
+
+
 def with_and_without_evidence(values: dict, calls: int, rounds: int) -> tuple[float, float, float]:
     """The two medians and their paired ratio. In one process and in turns, or drift would hide 3%."""
     device = open_device(values["device"])
@@ -63,6 +70,7 @@ def main() -> None:
             met(seconds < 3),
         )
         if on_gpu:
+            copies = plain_copies_ns()
             run, _ = run_command(
                 "op=noop,h2d", "shape=256MiB", "pinned=true", "args.dest=reused", "budget=100ms"
             )
@@ -75,8 +83,7 @@ def main() -> None:
                 "a third",
                 met(ours["noop"] <= loop / 3),
             )
-            host, target = torch.rand(2**26).pin_memory(), torch.empty(2**26, device="cuda")
-            loop = plain_loop_ns(lambda: target.copy_(host), 100)
+            loop = statistics.median(copies + plain_copies_ns())
             rates = (f"{2**28 / ns:.2f} GB/s" for ns in (ours["h2d"], loop))
             row("A 256 MiB pinned copy", *rates, "within 2%", met(abs(loop / ours["h2d"] - 1) <= 0.02))
 

@@ -36,7 +36,7 @@ variants:
   matmul: {op: matmul, args.n: 5, reference: n(x) @ n(w)}
   conv2d: {op: conv2d, args.out_channels: 3, reference: "convolved(x, weight, bias)"}
   attention: {op: attention, args.causal: [false, true], reference: "attended(x, keys, values, causal)"}
-  image_pipeline: {op: image_pipeline, shape: 8x6}
+  image_pipeline: {op: image_pipeline, shape: 8x6, layout: contiguous}
 """
 
 

@@ -3,7 +3,7 @@ grid:
   shape: 400x400
   setup: |
     mask = x > 0
-    scores = torch.rand(400, 4000, device=device)
+    scores = torch.rand(64, 200_000 if device.type == "cuda" else 20_000, device=device)
     scores_on_host = scores.cpu()
     side = 8192 if device.type == "cuda" else 512
     matrix = torch.rand(side, side, device=device)

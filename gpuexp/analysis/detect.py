@@ -9,7 +9,7 @@ from gpuexp.analysis import stats
 from gpuexp.analysis.series import Indices, Series
 from gpuexp.analysis.stats import Floats
 from gpuexp.analysis.words import time_text
-from gpuexp.store.columns import FIRST
+from gpuexp.store.columns import FIRST, STEADY
 
 # The sampler reads the costly counters after any call that is this slow, and after somewhat faster ones.
 _LEAST_SPIKE_NS = 50_000
@@ -57,6 +57,8 @@ def spikes(series: Series) -> Stalls:
             excess = values - typical
             least = max(_LEAST_SPIKE_NS, 8 * stats.median(np.abs(excess)))
             is_spike = excess > np.maximum(typical / 2, least)
+            # A warm-up call is expected to be somewhat slow.
+            is_spike &= (excess > 1_000_000) | (series.at("phase", calls) == STEADY)
             found.append((calls[is_spike], excess[is_spike]))
     if len(series.after_gap):  # slow and scattered as a rule, so they are held to each other, and loosely
         typical_ns = stats.median(wall[series.after_gap])

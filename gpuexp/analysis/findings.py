@@ -117,7 +117,8 @@ def _thread_state(series: Series, calls: Indices) -> str:
     if series.at("call_ns", calls).sum() < wall_ns / 2:
         return ": the host was waiting for the device"
     if cpu_ns > wall_ns / 2:
-        return ": the thread kept its CPU"
+        faults = stats.median(series.count_at("minor_faults", calls))
+        return ": the thread kept its CPU" + f", and took about {faults:,.0f} page faults" * (faults >= 8)
     asleep = np.count_nonzero(series.at("voluntary_switches", calls)) * 2 > len(calls)
     return (
         ": the thread was asleep" if asleep else ": the thread got no CPU time, as when a hypervisor takes it"

@@ -1,6 +1,7 @@
 """A stored point's axes, and the few of them that tell it from the others."""
 
 import functools
+import itertools
 import json
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -33,7 +34,7 @@ def value_of(values: Axes, name: str) -> Any:
 
 
 def names_in(points: Iterable[Axes]) -> list[str]:
-    return list(dict.fromkeys(name for values in points for name in values))
+    return list(dict.fromkeys(itertools.chain.from_iterable(points)))
 
 
 def varying(points: Sequence[Axes]) -> list[str]:
@@ -55,6 +56,8 @@ def value_text(name: str, values: Axes) -> str:
 
 
 def label(values: Axes, names: Sequence[str], stage: str = "") -> str:
+    if len(names) > 1:  # an axis that the point's op does not use says nothing of it
+        names = [name for name in names if value_of(values, name) is not None or name == "threads"]
     parts = [
         value_text(name, values) if name == "variant" else f"{name}={value_text(name, values)}"
         for name in names

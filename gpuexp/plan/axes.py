@@ -120,6 +120,7 @@ _FLAGS = (
 )
 AXES = {axis.name: axis for axis in _AXES}
 FLAGS = {axis.name: axis for axis in _FLAGS}
+DEFAULTS = {axis.name: axis.default for axis in (*_AXES, *_FLAGS)}
 FAMILIES = {
     "args": "The op's own arguments, or names for your code.",
     "flags": "torch's process-wide switches.",
@@ -153,8 +154,7 @@ def lookup(key: str) -> Axis | None:
 
 
 def default(key: str) -> Any:
-    axis = AXES.get(key) or FLAGS.get(key)
-    return axis.default if axis else None
+    return DEFAULTS.get(key)
 
 
 def is_per_process(key: str) -> bool:

@@ -22,7 +22,7 @@ class Point:
     computes: bool = True
 
     def __getitem__(self, key: str) -> Any:
-        return self.values[key] if key in self.values else axes.default(key)
+        return self.values.get(key, axes.DEFAULTS.get(key))
 
     def family(self, name: str) -> dict[str, Any]:
         prefix = f"{name}."
@@ -77,13 +77,13 @@ class Point:
             return None
         return units.dimensions(self["shape"], dtypes.ITEMSIZE[self["dtype"] or "float32"])
 
-    @property
+    @cached_property
     def input_bytes(self) -> int:
         """The storage of one input."""
-        if self.dimensions is None:
+        if (dimensions := self.dimensions) is None:
             return 0
         spread = 2 if self["layout"] == "strided" else 1
-        return math.prod(self.dimensions) * dtypes.ITEMSIZE[self["dtype"] or "float32"] * spread
+        return math.prod(dimensions) * dtypes.ITEMSIZE[self["dtype"] or "float32"] * spread
 
     @property
     def names(self) -> frozenset[str]:

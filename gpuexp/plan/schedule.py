@@ -17,7 +17,7 @@ from gpuexp.plan.settings import Settings
 
 # A group is what one worker holds at once, and what an interruption can lose. Its limits are the same on
 # every machine, so that one sweep is grouped alike everywhere.
-GROUP_POINTS = 200
+GROUP_POINTS = 250
 GROUP_BYTES = 4 * 2**30
 GROUP_SECONDS = 60
 WAVE_GROUPS = 32
@@ -77,10 +77,11 @@ class Plan:
         for index, point in enumerate(self.points):
             key = point.process_key
             members, size, seconds = filling.get(key, ([], 0, 0.0))
-            size, seconds = size + point.input_bytes, seconds + self.point_seconds(point)
+            own_seconds = self.point_seconds(point)
+            size, seconds = size + point.input_bytes, seconds + own_seconds
             full = len(members) >= GROUP_POINTS or size > GROUP_BYTES or seconds > GROUP_SECONDS
             if not members or full or self.is_isolated(point):
-                members, size, seconds = [], point.input_bytes, self.point_seconds(point)
+                members, size, seconds = [], point.input_bytes, own_seconds
                 groups.append(members)
             members.append(index)
             filling[key] = (members, size, seconds)
@@ -120,12 +121,23 @@ class Plan:
         calls = self.settings.rounds * point["burst"] if samples is None else samples
         idle = math.ceil(calls / point["burst"]) * point["gap"] + calls * point["backlog"]
         moving = (calls + 3) * point.input_bytes / 1e10
-        return 0.002 + max(1.3 * self.budget_s if samples is None else calls * 3e-5, idle + moving)
+        return 0.004 + max(1.3 * self.budget_s if samples is None else calls * 3e-5, idle + moving)
 
     def unit_seconds(self, unit: Unit) -> float:
-        points = [self.points[index] for index in self.groups[unit.group]]
-        start = 1.5 if self.is_spawned(points[0]) else 0.05 if points[0].kind == "cpu" else 0.4
-        return start + sum(map(self.point_seconds, points))
+        return self._group_seconds[unit.group]
+
+    @cached_property
+    def _group_seconds(self) -> list[float]:
+        def seconds(points: list[Point]) -> float:
+            start = 1.5 if self.is_spawned(points[0]) else 0.05 if points[0].kind == "cpu" else 0.5
+            return start + sum(map(self.point_seconds, points))
+
+        return [seconds([self.points[index] for index in group]) for group in self.groups]
+
+    def estimated_seconds(self) -> float:
+        """Before the devices are known."""
+        grouped = replace(self, groups=self._grouped())
+        return 5 + sum(map(grouped.unit_seconds, grouped.units()))
 
     def to_json(self) -> dict[str, Any]:
         points = [[p.values, p.variant, p.function, p.implied, p.computes] for p in self.points]

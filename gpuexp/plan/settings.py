@@ -38,7 +38,7 @@ class Settings:
     budget: float | None = _setting(
         None,
         _auto_or(units.positive_duration),
-        "Time for those calls where samples is auto. auto shares 2 s among the points, 4 to 250 ms each.",
+        "Time for those calls where samples is auto. auto shares 2 s among the points, 2 to 250 ms each.",
     )
     isolation: str = _setting(
         "shared", units.choice("shared", "point"), "shared, or point for fresh processes for each point."
@@ -58,7 +58,7 @@ class Settings:
     dry_run: bool = _setting(False, units.boolean, "Print the points and a time estimate, and run nothing.")
 
     def budget_s(self, points: int) -> float:
-        return self.budget or min(0.25, max(0.004, 2 / points))
+        return self.budget or min(0.25, max(0.002, 2 / points))
 
 
 SETTINGS = {field.name: field for field in dataclasses.fields(Settings)}

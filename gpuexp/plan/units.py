@@ -1,5 +1,6 @@
 """Values as people type them, to canonical values. Every parser takes text and raises BadInput."""
 
+import functools
 import math
 import re
 from collections.abc import Callable
@@ -117,6 +118,7 @@ def size_in_bytes(canonical_shape: str) -> int | None:
     return None
 
 
+@functools.lru_cache(maxsize=1024)
 def dimensions(canonical_shape: str, itemsize: int) -> tuple[int, ...]:
     size = size_in_bytes(canonical_shape)
     if size is None:

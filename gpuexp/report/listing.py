@@ -70,10 +70,8 @@ def setting_table() -> Table:
 
 
 def planned(plan: Plan) -> list[Block]:
-    points = [
-        {"variant": point.variant, **{name: point[name] for name in axes.AXES}, **point.values}
-        for point in plan.points
-    ]
+    defaults = {name: axis.default for name, axis in axes.AXES.items()}
+    points = [{"variant": point.variant, **defaults, **point.values} for point in plan.points]
     names = labels.varying(points) or ["op"]
     rows = [[clipped(labels.value_text(name, values), 60) for name in names] for values in points]
     fixed = [
@@ -87,8 +85,7 @@ def planned(plan: Plan) -> list[Block]:
         if points[0][name] is not None
         and (name in axes.INPUT_AXES[:2] or points[0][name] != axes.default(name))
     ]
-    likely = plan.settled("cuda")
-    seconds = 5 + sum(map(likely.unit_seconds, likely.units()))
+    seconds = plan.estimated_seconds()
     return [
         Heading(f"{plan.name}: {counted(len(points), 'point')}"),
         *([Note(clipped(labels.label(points[0], fixed), 400))] if fixed else []),

@@ -1,5 +1,6 @@
 """What an op is given: the point's axes, and its inputs, which are built only when asked for."""
 
+import builtins
 import functools
 import math
 from collections.abc import Callable
@@ -43,6 +44,7 @@ class Context:
         self.seed = seed
         # The names that the point's code sees and sets.
         self.namespace: dict[str, Any] = {"__name__": "__gpuexp__", "torch": torch, "np": np, "i": 0}
+        self.namespace["__builtins__"] = vars(builtins)  # torch's C code imports through the caller's globals
         self.namespace |= {"device": device, "dtype": self.dtype, "shape": self.shape, **vars(self.args)}
         # An op may set these.
         self.bytes: int | None = None

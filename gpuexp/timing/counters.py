@@ -104,6 +104,9 @@ class Counters:
             cells[row + AT.pool_runqueue_ns] = pool_wait
         self._totals = totals
 
+    def age_ns(self) -> int:
+        return time.perf_counter_ns() - self._totals[AT.counters_span_ns]
+
     def read_clocks(self, cells: memoryview, row: int) -> None:
         if card := self._device.card():
             for column, value in enumerate(card.clocks(), AT.sm_clock_mhz):

@@ -8,7 +8,7 @@ from typing import Any
 from gpuexp.store.columns import BLOCKS, OTHER_STREAM
 from gpuexp.timing.devices import Device
 from gpuexp.timing.recording import AT
-from gpuexp.timing.sampler import EPOCH_NS
+from gpuexp.timing.sampler import EPOCH_NS, Clock
 from gpuexp.timing.subject import Call, Subject
 
 # The event that waits for every stream trails the current stream's by up to 8 µs with no other work.
@@ -19,16 +19,13 @@ _TRIES = len(_PATIENCE_NS)
 Key = tuple[int, int]
 
 
-class DeviceClock:
+class DeviceClock(Clock):
     def __init__(self, device: Device) -> None:
         self._device = device
         self._gate = device.gate()
         self._stalls: Counter[Key] = Counter()
         self._overhangs: Counter[Key] = Counter()
         self._cleared: set[Key] = set()
-
-    def before_gap(self) -> None:
-        pass
 
     def is_decided(self, subject: Subject) -> bool:
         """Whether each stage is known either to stay on its stream behind the gate, or not to."""

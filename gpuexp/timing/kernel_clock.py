@@ -16,8 +16,8 @@ from torch.autograd.profiler import profile, record_function
 from gpuexp.store.columns import FIRST, STEADY, WARMUP
 from gpuexp.timing.devices import Device
 from gpuexp.timing.recording import AT
-from gpuexp.timing.sampler import EPOCH_NS, Sampler
-from gpuexp.timing.subject import Subject
+from gpuexp.timing.sampler import EPOCH_NS, Clock, Sampler
+from gpuexp.timing.subject import Call, Subject
 
 _MARK = "gpuexp:"
 _KINDS = {"kernel": "kernel", "gpu_memcpy": "copy", "gpu_memset": "memset"}
@@ -26,13 +26,19 @@ _NO_PROFILER = "the profiler saw no device activity: CUPTI is missing, or anothe
 Event = dict[str, Any]
 
 
-class KernelClock:
+def _marked(mark: int, call: Call) -> Any:
+    """CUDA numbers its calls in order, traced or not. Two that are traced bracket the call's numbers."""
+    with record_function(f"{_MARK}{mark}"):
+        torch.cuda.is_current_stream_capturing()
+        value = call()
+        torch.cuda.is_current_stream_capturing()
+    return value
+
+
+class KernelClock(Clock):
     def __init__(self, device: Device) -> None:
         self._device = device
         self._marks = 0
-
-    def before_gap(self) -> None:
-        pass
 
     def time(self, subject: Subject, stage: int, cells: memoryview, row: int, after_gap: bool) -> Any:
         sync = self._device.sync
@@ -41,8 +47,7 @@ class KernelClock:
         if subject.backlog_s and not stage:
             self._device.queue_backlog(subject.backlog_s)
         start = perf_counter_ns()
-        with record_function(f"{_MARK}{self._marks}"):
-            value = subject.calls[stage]()
+        value = _marked(self._marks, subject.calls[stage])
         if subject.closing_sync and sync:
             sync()
         self._marks += 1
@@ -58,10 +63,9 @@ def profile_subject(subject: Subject, sampler: Sampler, warmup: int, calls: int)
     if not calls:
         return
     with profile(use_device="cuda", use_kineto=True) as profiler:
-        torch.cuda._sleep(1)  # with these missing from the trace, an empty call would be a lie
         block = sampler.take(subject, KernelClock(sampler.device), calls, STEADY, 0)
-        with record_function(f"{_MARK}{calls * len(subject.calls)}"):
-            torch.cuda._sleep(1)
+        # If this kernel is missing from the trace, a call with no kernels means nothing.
+        _marked(calls * len(subject.calls), lambda: torch.cuda._sleep(1))
         torch.cuda.synchronize()
     with tempfile.TemporaryDirectory() as folder:
         trace = Path(folder, "trace.json")
@@ -87,16 +91,20 @@ def activities_by_mark(events: list[Event]) -> dict[int, list[Event]]:
         if event.get("cat") == "user_annotation" and event["name"].startswith(_MARK)
     )
     starts = [mark[0] for mark in marks]
-    launched_in = {}
+    numbers = defaultdict(list)
     for event in events:
         if event.get("cat") in ("cuda_runtime", "cuda_driver"):
             at = bisect.bisect_right(starts, event["ts"]) - 1
             if at >= 0 and event["ts"] <= marks[at][1]:
-                launched_in[event["args"]["correlation"]] = marks[at][2]
+                numbers[marks[at][2]].append(event["args"]["correlation"])
+    brackets = sorted((min(own), max(own), mark) for mark, own in numbers.items())
+    firsts = [bracket[0] for bracket in brackets]
     by_mark = defaultdict(list)
     for event in events:
-        if event.get("cat") in _KINDS and event["args"]["correlation"] in launched_in:
-            by_mark[launched_in[event["args"]["correlation"]]].append(event)
+        if event.get("cat") in _KINDS:
+            at = bisect.bisect_right(firsts, number := event["args"]["correlation"]) - 1
+            if at >= 0 and number <= brackets[at][1]:
+                by_mark[brackets[at][2]].append(event)
     return by_mark
 
 

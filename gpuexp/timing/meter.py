@@ -1,24 +1,31 @@
 """Evidence that is read around every call.
 
+Whatever runs between two calls takes a little of the caches and predictors from the second, so the usual
+case, in which nothing happened, is two system calls and one comparison.
+
 No CPU-time clock is read here. On Linux, reading one makes the scheduler check the thread's time slice, so
 a preemption that was due in the call would land in the reading and vanish from the samples.
 """
 
-import ctypes
 import gc
 import os
 import sys
 import time
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gpuexp.store.columns import NULL
 from gpuexp.timing.counters import open_kernel_file, runqueue_ns
 from gpuexp.timing.recording import AT
 
-_RUSAGE_THREAD = 1
+if sys.platform == "linux":
+    from resource import RUSAGE_THREAD, getrusage
+
 _LONGEST_TICK_NS = 10_000_000
-# struct rusage, as 64-bit words.
-_USER_S, _USER_US, _SYSTEM_S, _SYSTEM_US = range(4)
-_MINOR, _MAJOR, _VOLUNTARY, _INVOLUNTARY = 8, 9, 16, 17
+_FAULTS = [AT.minor_faults, AT.major_faults]
+_SCHEDULER = [AT.system_cpu_ns, AT.voluntary_switches, AT.involuntary_switches, AT.runqueue_ns]
 
 
 class Meter:
@@ -26,14 +33,8 @@ class Meter:
         self._gc_started = self._gc_ns = 0
         self._gc_generation = NULL
         gc.callbacks.append(self._on_collection)
-        # resource.getrusage would allocate an object that the collector counts.
-        self._opened, self._closed = (ctypes.c_int64 * 18)(), (ctypes.c_int64 * 18)()
-        self._before, self._after = (
-            memoryview(each).cast("B").cast("q") for each in (self._opened, self._closed)
-        )
-        self._getrusage = (
-            ctypes.PyDLL(None).getrusage if sys.platform == "linux" and sys.maxsize > 2**32 else None
-        )
+        self._has_usage = sys.platform == "linux"
+        self._before: Any = None
         self._schedstat = open_kernel_file("/proc/thread-self/schedstat")
         self._switches = self._waited_ns = -1
 
@@ -44,49 +45,70 @@ class Meter:
             self._gc_ns += time.perf_counter_ns() - self._gc_started
             self._gc_generation = max(self._gc_generation, info["generation"])
 
-    def _new_wait_ns(self, usage: memoryview) -> int:
-        """A thread waits in the run queue only after a switch, so most calls need no reading."""
-        if self._schedstat is None:
-            return NULL
-        switches = usage[_VOLUNTARY] + usage[_INVOLUNTARY]
-        if switches == self._switches:
-            return 0
-        before, self._waited_ns, self._switches = self._waited_ns, runqueue_ns(self._schedstat), switches
-        return self._waited_ns - before
+    def prepare(self, block: NDArray[np.int64]) -> None:
+        """Fills in the evidence of calls in which nothing happens."""
+        block[:, :, AT.gc_ns] = 0
+        if self._has_usage:
+            block[:, :, _FAULTS + _SCHEDULER[: 3 if self._schedstat is None else 4]] = 0
 
     def open(self) -> None:
-        if self._getrusage:
-            self._getrusage(_RUSAGE_THREAD, self._opened)
-            self._new_wait_ns(self._before)
+        if self._has_usage:
+            # A reading is an object that the collector counts. It must not set off a collection that was
+            # due inside the user's call.
+            collecting = gc.isenabled()
+            gc.disable()
+            self._before = usage = getrusage(RUSAGE_THREAD)
+            if usage.ru_nvcsw + usage.ru_nivcsw != self._switches:
+                self._new_wait_ns(usage)
+            if collecting:
+                gc.enable()
         self._gc_ns = 0
         self._gc_generation = NULL
 
     def store(self, cells: memoryview, row: int, wall_ns: int, after_gap: bool) -> None:
-        cells[row + AT.gc_ns] = self._gc_ns
-        cells[row + AT.gc_generation] = self._gc_generation
-        if not self._getrusage:
-            return
-        self._getrusage(_RUSAGE_THREAD, self._closed)
-        before, after = self._before, self._after
-        cells[row + AT.minor_faults] = after[_MINOR] - before[_MINOR]
-        cells[row + AT.major_faults] = after[_MAJOR] - before[_MAJOR]
+        if self._gc_ns:
+            cells[row + AT.gc_ns] = self._gc_ns
+            cells[row + AT.gc_generation] = self._gc_generation
+        if self._has_usage:
+            collecting = gc.isenabled()
+            gc.disable()
+            after = getrusage(RUSAGE_THREAD)
+            if after == self._before and not after_gap and wall_ns < _LONGEST_TICK_NS:
+                cells[row + AT.thread_cpu_ns] = wall_ns
+            else:
+                self._store_changes(cells, row, wall_ns, after_gap, after)
+            del after
+            if collecting:
+                gc.enable()
+
+    def _store_changes(self, cells: memoryview, row: int, wall_ns: int, after_gap: bool, after: Any) -> None:
+        before = self._before
+        cells[row + AT.minor_faults] = after.ru_minflt - before.ru_minflt
+        cells[row + AT.major_faults] = after.ru_majflt - before.ru_majflt
         if after_gap:  # opened ahead of the gap, so the scheduler's counts are the gap's
+            for column in _SCHEDULER:
+                cells[row + column] = NULL
             return
-        cells[row + AT.voluntary_switches] = voluntary = after[_VOLUNTARY] - before[_VOLUNTARY]
-        cells[row + AT.involuntary_switches] = involuntary = after[_INVOLUNTARY] - before[_INVOLUNTARY]
-        cells[row + AT.runqueue_ns] = waited = min(self._new_wait_ns(after), wall_ns)
-        system = (after[_SYSTEM_S] - before[_SYSTEM_S]) * 10**9 + (
-            after[_SYSTEM_US] - before[_SYSTEM_US]
-        ) * 1000
-        used = (
-            (after[_USER_S] - before[_USER_S]) * 10**9 + (after[_USER_US] - before[_USER_US]) * 1000 + system
-        )
+        cells[row + AT.voluntary_switches] = voluntary = after.ru_nvcsw - before.ru_nvcsw
+        cells[row + AT.involuntary_switches] = involuntary = after.ru_nivcsw - before.ru_nivcsw
+        cells[row + AT.system_cpu_ns] = system = round((after.ru_stime - before.ru_stime) * 1e9)
+        used = round((after.ru_utime - before.ru_utime) * 1e9) + system
         # These counters move at ticks and switches. A thread that was never switched out ran all the time,
         # unless they fall short by more than a tick: then a hypervisor had the CPU.
-        if not voluntary and not involuntary and used + _LONGEST_TICK_NS >= wall_ns:
+        if voluntary or involuntary:
+            cells[row + AT.runqueue_ns] = waited = min(self._new_wait_ns(after), wall_ns)
+            used = min(used, wall_ns - max(waited, 0))
+        elif used + _LONGEST_TICK_NS >= wall_ns:
             used = wall_ns
-        cells[row + AT.thread_cpu_ns] = used = min(used, wall_ns - max(waited, 0))
-        cells[row + AT.system_cpu_ns] = min(system, used)
+        cells[row + AT.thread_cpu_ns] = used
+
+    def _new_wait_ns(self, usage: Any) -> int:
+        """A thread waits in the run queue only after a switch, so most calls need no reading."""
+        self._switches = usage.ru_nvcsw + usage.ru_nivcsw
+        if self._schedstat is None:
+            return NULL
+        before, self._waited_ns = self._waited_ns, runqueue_ns(self._schedstat)
+        return self._waited_ns - before
 
     def close(self) -> None:
         gc.callbacks.remove(self._on_collection)

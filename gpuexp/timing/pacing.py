@@ -67,11 +67,11 @@ def wall_calls(subject: Subject, task: Measure, round_index: int) -> int:
 
 
 def device_calls(subject: Subject, task: Measure, round_index: int) -> int:
-    """About a third as many as the wall calls: device time varies far less."""
+    """About a quarter as many as the wall calls: device time varies far less."""
     samples, burst = task.settings.samples, subject.point["burst"]
     wall = task.settings.rounds * (subject.outcome.calls_per_round or 0) if samples is None else samples
     least = DEVICE_ROUNDS if subject.point["gap"] or subject.cost_s > 1e-3 else 4 * DEVICE_ROUNDS
-    bursts = max(least, min(300, wall // 3) // burst)
+    bursts = max(least, min(300, wall // 4) // burst)
     return _share(min(wall, bursts * burst), burst, DEVICE_ROUNDS, round_index)
 
 
@@ -79,7 +79,7 @@ def lead_in_calls(subject: Subject, task: Measure) -> int:
     """Warm-up calls at the start of a round, since the other points have had the caches meanwhile."""
     if task.settings.warmup is not None or len(task.points) == 1:
         return 0
-    return 3 if subject.cost_s < 1e-3 else 1 if subject.cost_s < 2e-2 else 0
+    return 2 if subject.cost_s < 1e-3 else 1 if subject.cost_s < 2e-2 else 0
 
 
 def _share(calls: int, burst: int, rounds: int, round_index: int) -> int:

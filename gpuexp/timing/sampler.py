@@ -17,7 +17,12 @@ EPOCH_NS = time.time_ns() - time.perf_counter_ns()
 
 
 class Clock(Protocol):
-    def before_gap(self) -> None: ...
+    def prepare(self, block: NDArray[np.int64]) -> None:
+        """Before a run of calls, with their rows."""
+        return
+
+    def before_gap(self) -> None:
+        return
 
     def time(self, subject: Subject, stage: int, cells: memoryview, row: int, after_gap: bool) -> Any:
         """Opening sync, backlog, start, call, closing sync, stop. Stores its readings; returns the value."""
@@ -51,6 +56,7 @@ class Sampler:
         block[:, :, AT.seq] = subject.seq + np.arange(calls)[:, None]
         if phase == STEADY:
             block[:, :, AT.position] = np.arange(calls)[:, None] % burst
+        clock.prepare(block)
         cells = memoryview(block.reshape(-1))  # type: ignore[arg-type]
 
         row = 0

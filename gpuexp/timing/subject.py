@@ -12,7 +12,7 @@ from gpuexp.timing import snippets
 from gpuexp.timing.context import Context
 from gpuexp.timing.devices import Device
 from gpuexp.timing.probe import find_function
-from gpuexp.timing.recording import Recording
+from gpuexp.timing.recording import WIDTH, Recording
 
 Call = Callable[[], Any]
 Op = Callable[[Context], Any]
@@ -43,6 +43,7 @@ class Subject:
         self.backlog_s: float = point["backlog"]
 
         self.recording = Recording(len(stages))
+        self.row_cells = WIDTH * len(stages)
         self.seq = 0
         # For each stage: a running floor of its wall time, above which a call counts as slow.
         self.typical_ns = [0] * len(stages)

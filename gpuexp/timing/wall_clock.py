@@ -3,28 +3,28 @@
 from time import perf_counter_ns
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
-from gpuexp.store.columns import STEADY
+from gpuexp.store.columns import NULL, STEADY
 from gpuexp.timing.counters import Counters
 from gpuexp.timing.devices import Device
 from gpuexp.timing.meter import Meter
-from gpuexp.timing.recording import AT, WIDTH
-from gpuexp.timing.sampler import EPOCH_NS
+from gpuexp.timing.recording import AT
+from gpuexp.timing.sampler import EPOCH_NS, Clock
 from gpuexp.timing.subject import Subject
 
 # A point's first calls have the costly counters read on both sides.
 EXACT_CALLS = 4
+_ROUND_READING_NS = 4_000_000
 
 
-class WallClock:
+class WallClock(Clock):
     """With no evidence: the timed region alone."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
-
-    def before_gap(self) -> None:
-        pass
 
     def time(self, subject: Subject, stage: int, cells: memoryview, row: int, after_gap: bool) -> Any:
         if subject.opening_sync and self.device.sync:
@@ -61,6 +61,14 @@ class WitnessedWallClock(WallClock):
         super().__init__(device)
         self._counters = Counters(device)
         self._meter = Meter()
+        # The row of a burst's first call, while the card's clocks are still to be read for it.
+        self._rested_row = NULL
+
+    def prepare(self, block: NDArray[np.int64]) -> None:
+        self._meter.prepare(block)
+        self._rested_row = NULL
+        if self.device.sync:
+            block[:, :, AT.busy_at_start : AT.busy_at_stop + 1] = 0
 
     def before_gap(self) -> None:
         # Nothing of ours runs between the gap and the call, where it would warm what the gap has cooled.
@@ -68,47 +76,60 @@ class WitnessedWallClock(WallClock):
 
     def time(self, subject: Subject, stage: int, cells: memoryview, row: int, after_gap: bool) -> Any:
         device, meter = self.device, self._meter
-        has_queue = device.sync is not None
-        drained = subject.opening_sync or not has_queue
-        if subject.opening_sync and device.sync:
+        drained = subject.opening_sync or not device.sync
+        if drained and device.sync:
             device.sync()
         # A reading here would let undrained work run off before the call that is meant to meet it.
         exact = subject.seq < EXACT_CALLS and not after_gap and (drained or not subject.seq)
         if exact:
             self._counters.read(None, 0)
-        if not after_gap:
+        if after_gap:
+            self._rested_row = row
+        else:
             meter.open()
-        if has_queue:
-            queued = bool(subject.backlog_s) and not stage
-            cells[row + AT.busy_at_start] = queued or (not drained and not after_gap and device.is_busy())
+        if (subject.backlog_s and not stage) or (not drained and not after_gap and device.is_busy()):
+            cells[row + AT.busy_at_start] = 1
 
         value = self._timed(subject, stage, cells, row)
 
-        if has_queue:
-            cells[row + AT.busy_at_stop] = not subject.closing_sync and device.is_busy()
+        if not subject.closing_sync and device.is_busy():
+            cells[row + AT.busy_at_stop] = 1
         wall_ns = cells[row + AT.wall_ns]
         meter.store(cells, row, wall_ns, after_gap)
         if isinstance(value, Tensor):
             cells[row + AT.result_numel] = value.numel()
-        typical = subject.typical_ns[stage]
+        typical = subject.typical_ns[stage] or wall_ns
         # Falls at once and rises slowly: a spike does not hide the next, and a step is not read for long.
-        subject.typical_ns[stage] = min(wall_ns, typical + typical // 8 + 1) if typical else wall_ns
-        is_last = row + WIDTH * len(subject.calls) >= len(cells)
-        if (
-            exact
-            or (is_last and cells[row + AT.phase] == STEADY)
-            or (not after_gap and _is_slow(wall_ns, typical))
-        ):
+        subject.typical_ns[stage] = min(wall_ns, typical + typical // 8 + 1)
+        is_slow = wall_ns > typical + typical // 4 + 30_000
+        if self._rested_row != NULL and self._burst_goes_on(subject, cells, row):
+            return value
+        if exact or is_slow or (row + subject.row_cells >= len(cells) and self._is_due(cells, row)):
             self._counters.read(cells, row)
             cells[row + AT.counters_exact] = exact
-        elif after_gap:
-            self._counters.read_clocks(cells, row)
         return value
+
+    def _is_due(self, cells: memoryview, row: int) -> bool:
+        """At the end of a round, unless rounds are so short that the readings would be most of the run."""
+        return cells[row + AT.phase] == STEADY and self._counters.age_ns() > _ROUND_READING_NS
+
+    def _burst_goes_on(self, subject: Subject, cells: memoryview, row: int) -> bool:
+        """Just after a gap a reading would slow the burst's next call, so it waits for the burst's end.
+
+        It waits for a millisecond at most, so that a card whose clocks fell has not raised them again.
+        """
+        elapsed_ns = (
+            cells[row + AT.start_ns] + cells[row + AT.wall_ns] - cells[self._rested_row + AT.start_ns]
+        )
+        is_last = cells[row + AT.position] + 1 == subject.point["burst"] or row + subject.row_cells >= len(
+            cells
+        )
+        if elapsed_ns < 1_000_000 and not is_last:
+            return True
+        self._counters.read_clocks(cells, self._rested_row)
+        self._rested_row = NULL
+        return False
 
     def close(self) -> None:
         self._meter.close()
         self._counters.close()
-
-
-def _is_slow(wall_ns: int, typical_ns: int) -> bool:
-    return wall_ns > typical_ns + typical_ns // 4 + 30_000

@@ -31,7 +31,9 @@ variants:
   side_tiny: {stmt: "with torch.cuda.stream(side): x + x"}
   side_long: {stmt: "with side: torch.cuda._sleep(400_000)"}
   side_unseen:
-    stmt: holding_the_gil.cuMemsetD8Async(ctypes.c_uint64(far.data_ptr()), 0, ctypes.c_size_t(2**28), ctypes.c_void_p(side.cuda_stream))
+    stmt: |
+      place, size = ctypes.c_uint64(far.data_ptr()), ctypes.c_size_t(far.nbytes)
+      holding_the_gil.cuMemsetD8Async(place, 0, size, ctypes.c_void_p(side.cuda_stream))
     before: "if i == 0: far = torch.empty(2**26, device=device)"
   raises_when_gated: {stmt: "x + x; assert i < 15, 'late'"}
   staged: {stages: {launch: y = x + x, read: y.sum().item()}}

@@ -145,5 +145,5 @@ DRIFT = Cause(
     "drift",
     "The time changes for good as the calls go on, in the same way in nearly every process.",
     "Look for state that grows with each call. Compare variants in one sweep, where rounds are interleaved.",
-    shift=lambda series, shift: "Nearly every process shows it.",
+    shift=lambda series, shift: "No counter changes with it.",
 )

@@ -6,9 +6,12 @@ import numpy as np
 
 from gpuexp.analysis import stats
 from gpuexp.analysis.causes.rule import Cause, Observation
+from gpuexp.analysis.detect import Shift
 from gpuexp.analysis.series import Indices, Series
 from gpuexp.analysis.stats import Floats
 from gpuexp.analysis.words import time_text
+
+_HUGE_PAGE_NS = 500_000
 
 
 def _in_every_call(time_ns: Callable[[Series], float], what: str) -> Callable[[Series], Observation | None]:
@@ -86,23 +89,39 @@ PREEMPTED = Cause(
 )
 
 
-def _fault_time(series: Series, faults: Floats, system_ns: Floats) -> Floats:
-    """At the run's measured cost of a fault. A huge page costs far more, which the kernel's time shows."""
-    estimate = faults * (series.point["page_fault_ns"] or 0)
-    return np.maximum(estimate, np.minimum(system_ns, faults * 500_000) * (faults >= 8))
+def _fault_time(series: Series, calls: Indices, faults: Floats) -> Floats:
+    """At the run's calibrated cost of a fault, or by the time that these calls spent in the kernel.
+
+    A huge page, or one that a hypervisor must map too, costs far more than the calibrated one. Kernel time
+    is counted in ticks, so it is used only where the faulting calls add up to several.
+    """
+    cost_ns = series.point["page_fault_ns"] or 0
+    faulting = calls[faults >= 8]
+    if series.at("wall_ns", faulting).sum() > 2e7:
+        measured_ns = series.count_at("system_cpu_ns", faulting).sum() / faults[faults >= 8].sum()
+        cost_ns = max(cost_ns, min(measured_ns, _HUGE_PAGE_NS))
+    own_ns = np.minimum(series.count_at("system_cpu_ns", calls), faults * _HUGE_PAGE_NS)
+    return np.maximum(faults * cost_ns, own_ns * (own_ns > 2e7)) * (faults >= 8)
 
 
 def _extra_faults(series: Series, calls: Indices, excess_ns: Floats) -> Floats:
-    extra = np.maximum(
-        series.count_at("minor_faults", calls) - np.nan_to_num(series.typical("minor_faults")), 0
-    )
-    system_ns = series.count_at("system_cpu_ns", calls) - np.nan_to_num(series.typical("system_cpu_ns"))
-    return _fault_time(series, extra, system_ns)
+    usual = np.nan_to_num(series.typical("minor_faults"))
+    faults = series.count_at("minor_faults", calls)
+    return np.maximum(_fault_time(series, calls, faults) * (1 - usual / np.maximum(faults, 1)), 0)
 
 
-def _typical_fault_time(series: Series) -> float:
-    faults, system_ns = (np.nan_to_num([series.typical(name)]) for name in ("minor_faults", "system_cpu_ns"))
-    return float(_fault_time(series, faults, system_ns)[0]) if faults[0] else 0.0
+def _typical_fault_time(series: Series, calls: Indices | None = None) -> float:
+    calls = series.steady[:5000] if calls is None else calls
+    faults = series.count_at("minor_faults", calls)
+    return stats.median(_fault_time(series, calls, faults)) if faults.any() else 0.0
+
+
+def _faults_changed(series: Series, shift: Shift) -> str | None:
+    early, late = (_typical_fault_time(series, calls) for calls in (shift.early, shift.late))
+    if not (late - early) / (shift.late_ns - shift.early_ns) >= 0.5:
+        return None
+    counts = (stats.median(series.count_at("minor_faults", calls)) for calls in (shift.early, shift.late))
+    return "Page faults go from {:,.0f} to {:,.0f} a call.".format(*counts)
 
 
 def _reuse_memory(series: Series) -> list[str]:
@@ -121,4 +140,5 @@ PAGE_FAULTS = Cause(
         f"took about {stats.median(series.count_at('minor_faults', calls)):,.0f} page faults"
     ),
     level=_in_every_call(_typical_fault_time, "on {faults:,.0f} page faults, by estimate"),
+    shift=_faults_changed,
 )

@@ -20,7 +20,7 @@ def _allocates_every_call(series: Series) -> Observation | None:
     exact = np.flatnonzero((series["counters_exact"] == 1) & (series["seq"] > 1))
     mallocs = stats.median(series.count_at("device_mallocs", exact))
     readings = stats.known(series.at("device_mallocs", series.steady))
-    if not mallocs >= 1 or not stats.median(readings) >= 1:
+    if not mallocs >= 1 or np.count_nonzero(readings == 0) > len(readings) / 2:
         return None
     twin = series.twin(before=None, after=None)
     lost_ns = series.point["call_median_ns"] - (twin["call_median_ns"] if twin else 0)
