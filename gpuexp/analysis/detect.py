@@ -14,6 +14,7 @@ from gpuexp.store.columns import FIRST, STEADY
 # The sampler reads the costly counters after any call that is this slow, and after somewhat faster ones.
 _LEAST_SPIKE_NS = 50_000
 _BLOCK = 25
+_COOLED_POSITIONS = 8
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,11 @@ def _local_medians(values: Floats) -> Floats:
 def spikes(series: Series) -> Stalls:
     wall = series.wall
     is_ordinary = series["phase"] != FIRST
-    is_ordinary[series.after_gap] = False
+    # The calls just after a gap are slow and scattered as a rule, so each position is held to itself.
+    cooled = range(min(series.point["burst"], _COOLED_POSITIONS) if series.point["gap_s"] else 0)
+    by_position = [np.flatnonzero(series["position"] == position) for position in cooled]
+    for calls in by_position:
+        is_ordinary[calls] = False
     found: list[tuple[Indices, Floats]] = [(np.empty(0, np.intp), np.empty(0))]
     for calls in series.by_process(np.flatnonzero(is_ordinary)):
         values = wall[calls]
@@ -60,9 +65,9 @@ def spikes(series: Series) -> Stalls:
             # A warm-up call is expected to be somewhat slow.
             is_spike &= (excess > 1_000_000) | (series.at("phase", calls) == STEADY)
             found.append((calls[is_spike], excess[is_spike]))
-    if len(series.after_gap):  # slow and scattered as a rule, so they are held to each other, and loosely
-        typical_ns = stats.median(wall[series.after_gap])
-        late = series.after_gap[wall[series.after_gap] > 3 * typical_ns + 1_000_000]
+    for calls in by_position:
+        typical_ns = stats.median(wall[calls])
+        late = calls[wall[calls] > 3 * typical_ns + 1_000_000]
         found.append((late, wall[late] - typical_ns))
     calls, excess = (np.concatenate(parts) for parts in zip(*found, strict=True))
     order = np.argsort(calls)

@@ -96,7 +96,7 @@ class WitnessedWallClock(WallClock):
             cells[row + AT.busy_at_stop] = 1
         wall_ns = cells[row + AT.wall_ns]
         meter.store(cells, row, wall_ns, after_gap)
-        if isinstance(value, Tensor):
+        if type(value) is Tensor:
             cells[row + AT.result_numel] = value.numel()
         typical = subject.typical_ns[stage] or wall_ns
         # Falls at once and rises slowly: a spike does not hide the next, and a step is not read for long.

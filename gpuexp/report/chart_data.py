@@ -1,0 +1,73 @@
+"""The few thousand numbers that a run's charts need, gathered in the one pass over its samples."""
+
+import heapq
+import itertools
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gpuexp.analysis.findings import Claim
+from gpuexp.analysis.series import Series
+from gpuexp.analysis.survey import Key, key_of
+from gpuexp.report.blocks import clipped, printable
+
+MOST_POINTS = 60
+_MOST_TRACES = 6
+_ORDINARY_CALLS = 700
+_MOST_SPIKES = 1000
+ORDINARY, FIRST_CALL, AFTER_GAP = "ordinary call", "first call", "after the gap"
+
+Record = dict[str, Any]
+
+
+def caption(text: str) -> str:
+    return clipped(printable(text).replace("\n", " "), 80)
+
+
+@dataclass
+class ChartData:
+    # By point: the quantiles of its steady calls.
+    spreads: dict[Key, Record] = field(default_factory=dict)
+    # A heap of the points with the most to show: their interest, their place, their name and their calls.
+    _traces: list[tuple[float, int, str, list[Record]]] = field(default_factory=list)
+    _places: "itertools.count[int]" = field(default_factory=itertools.count)
+
+    def visit(self, series: Series, spikes: list[Claim]) -> None:
+        if len(series.steady) and len(self.spreads) < MOST_POINTS:
+            quantiles = np.percentile(series.wall[series.steady], [1, 25, 50, 75, 99, 100]).clip(1).tolist()
+            names = ("p1", "p25", "median", "p75", "p99", "slowest")
+            self.spreads[key_of(series.point)] = {
+                "point": caption(series.label),
+                **dict(zip(names, quantiles, strict=True)),
+            }
+        if series.point["stage"] == "total" or not len(series.wall):
+            return
+        worst = max((float(claim.excess_ns.max()) for claim in spikes), default=0.0)
+        # A spike is what this chart is for. Failing that, a slow first call.
+        interest = worst + float(series.wall[series.first].max(initial=0)) / 1000
+        if len(self._traces) < _MOST_TRACES or interest > self._traces[0][0]:
+            push = heapq.heappush if len(self._traces) < _MOST_TRACES else heapq.heappushpop
+            push(self._traces, (interest, next(self._places), caption(series.label), _calls(series, spikes)))
+
+    @property
+    def traces(self) -> list[tuple[str, list[Record]]]:
+        return [(name, calls) for _, _, name, calls in sorted(self._traces, key=lambda trace: trace[1])]
+
+
+def _calls(series: Series, spikes: list[Claim]) -> list[Record]:
+    """Ordinary calls are thinned. Spikes are not, short of a thousand for one cause: then its largest stay."""
+    # An odd step, so that thinning does not fall into step with a burst.
+    kinds = dict.fromkeys(range(0, len(series.wall), len(series.wall) // _ORDINARY_CALLS | 1), ORDINARY)
+    kinds |= dict.fromkeys(series.after_gap[:: len(series.after_gap) // 200 + 1].tolist(), AFTER_GAP)
+    kinds |= dict.fromkeys(series.first.tolist(), FIRST_CALL)
+    for claim in spikes:
+        kinds |= dict.fromkeys(
+            claim.calls[np.argsort(-claim.excess_ns)[:_MOST_SPIKES]].tolist(), claim.cause.name
+        )
+    calls = np.fromiter(kinds, np.intp)
+    columns = (series.at(name, calls).astype(np.int64).tolist() for name in ("wall_ns", "process", "seq"))
+    return [
+        {"call": call, "kind": kind, "ns": max(ns, 1), "process": process, "seq": seq}
+        for (call, kind), ns, process, seq in zip(kinds.items(), *columns, strict=True)
+    ]

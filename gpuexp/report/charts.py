@@ -1,0 +1,281 @@
+"""The charts. Each function returns None for a run that it does not suit."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import altair as alt
+
+from gpuexp.analysis import labels
+from gpuexp.analysis.labels import Row
+from gpuexp.analysis.survey import Survey, key_of
+from gpuexp.analysis.words import digits, range_text, time_text
+from gpuexp.plan.units import bytes_text, duration_text
+from gpuexp.report.blocks import Chart
+from gpuexp.report.chart_data import MOST_POINTS, ORDINARY, ChartData, Record, caption
+from gpuexp.report.chart_style import (
+    COLOURS,
+    GREY,
+    WIDTH,
+    base,
+    by_kind,
+    finished,
+    log_axis,
+    names_axis,
+    size_axis,
+    tooltip,
+    with_time,
+)
+
+_MOST_LINES = 8
+
+
+def _distinct(records: Iterable[Record], field: str) -> list[str]:
+    return list(dict.fromkeys(record[field] for record in records))
+
+
+def _names(rows: list[Row], *but: str) -> list[str]:
+    """Each row's label, without the axes that the chart shows in another way."""
+    points = [labels.axes_of(row) for row in rows]
+    names = [name for name in labels.varying(points) if name not in but]
+    return [
+        caption(labels.label(values, names, "" if "stage" in but else row["stage"]))
+        for values, row in zip(points, rows, strict=True)
+    ]
+
+
+def _some_left_out(shown: int, total: int, what: str) -> str:
+    return f" The first {shown} of {total:,} {what} are drawn." if total > shown else ""
+
+
+def calls_in_order(data: ChartData) -> Chart | None:
+    if not data.traces:
+        return None
+    datasets = {f"calls{at}": list(map(with_time, calls)) for at, (_, calls) in enumerate(data.traces)}
+    kinds = [ORDINARY, *sorted({call["kind"] for calls in datasets.values() for call in calls} - {ORDINARY})]
+    is_ordinary = alt.datum.kind == ORDINARY
+    panels = [
+        base(dataset)
+        .mark_point(filled=True)
+        .encode(
+            x=alt.X(
+                "call:Q",
+                title="calls, one process after another",
+                scale=alt.Scale(nice=False, padding=8),
+                axis=alt.Axis(grid=False, tickMinStep=1),
+            ),
+            y=alt.Y("ns:Q", **log_axis((call["ns"] for call in calls), "wall time")),
+            size=alt.condition(is_ordinary, alt.value(9), alt.value(45)),
+            tooltip=tooltip("time", "kind", "process", "seq"),
+            **by_kind("kind", kinds, [GREY, *COLOURS]),
+        )
+        .properties(width=WIDTH, height=130, title=alt.Title(name, fontSize=12, anchor="start"))
+        for (dataset, calls), (name, _) in zip(datasets.items(), data.traces, strict=True)
+    ]
+    text = "The points with the largest spikes, each spike marked by its cause. Ordinary calls are thinned."
+    return Chart("Each call in order", text, finished(alt.vconcat(*panels), **datasets))
+
+
+def distributions(rows: list[Row], data: ChartData) -> Chart | None:
+    spreads = [spread for row in rows if (spread := data.spreads.get(key_of(row)))]
+    if not spreads:
+        return None
+    shown = ("p1", "median", "p99", "slowest")
+    records = [spread | {f"{name} time": time_text(spread[name]) for name in shown} for spread in spreads]
+    axis = log_axis((spread[name] for spread in spreads for name in shown), "wall time")
+    chart = base().encode(y=names_axis(), tooltip=tooltip("point", *(f"{name} time" for name in shown)))
+    layers = (
+        chart.mark_rule(color=COLOURS[0]).encode(x=alt.X("p1:Q", **axis), x2="p99:Q"),
+        chart.mark_bar(color=COLOURS[5], size=9).encode(x="p25:Q", x2="p75:Q"),
+        chart.mark_tick(color="black", thickness=2, size=12, opacity=1).encode(x="median:Q"),
+        chart.mark_point(color=COLOURS[1], shape="diamond", size=25).encode(x="slowest:Q"),
+    )
+    text = "Steady calls: the median, the middle half, the 1st to 99th percentile, and the slowest (diamond)."
+    text += _some_left_out(len(spreads), sum(bool(row["wall_median_ns"]) for row in rows), "points")
+    return Chart(
+        "Distributions",
+        text,
+        finished(alt.layer(*layers).properties(width=WIDTH - 150, height=alt.Step(16)), rows=records),
+    )
+
+
+def _lines(
+    records: list[Record], x: alt.X, y: alt.Y, tips: tuple[str, ...], width: int = WIDTH
+) -> tuple[Any, list[Record]]:
+    lines = _distinct(records, "line")[:_MOST_LINES]
+    kinds = by_kind("line", lines)
+    chart = base().encode(x=x, y=y, tooltip=tooltip("line", *tips))
+    layers = (
+        chart.mark_line(strokeWidth=1.5).encode(color=kinds["color"]),
+        chart.mark_point(filled=True, size=55, opacity=1).encode(**kinds),
+    )
+    return alt.layer(*layers).properties(width=width, height=280), [
+        each for each in records if each["line"] in lines
+    ]
+
+
+def bandwidth(rows: list[Row]) -> Chart | None:
+    rows = [row for row in rows if row["gbps"]]
+    # Back-to-back calls show the link. Lines with a gap would only crowd them, and have their own chart.
+    rows = [row for row in rows if not row["gap_s"]] or rows
+    records = [
+        {
+            "line": name,
+            "bytes": row["bytes"],
+            "gbps": row["gbps"],
+            "size": bytes_text(row["bytes"]),
+            "rate": f"{digits(row['gbps'])} GB/s",
+        }
+        for name, row in zip(_names(rows, "shape"), rows, strict=True)
+    ]
+    if len(_distinct(records, "line")) >= len(records):
+        return None
+    ceilings = [
+        {"gbps": rate} for rate in sorted({row["ceiling_gbps"] for row in rows if row["ceiling_gbps"]})
+    ]
+    x = alt.X("bytes:Q", **size_axis(row["bytes"] for row in rows))
+    y = alt.Y("gbps:Q", **log_axis((each["gbps"] for each in records + ceilings), "GB/s", is_time=False))
+    chart, drawn = _lines(records, x, y, ("size", "rate"))
+    rule = base("ceilings").mark_rule(color="#5F6368", strokeDash=[5, 4]).encode(y="gbps:Q")
+    text = "Bytes over the median wall time. The dashed line is the ceiling that this run measured."
+    text += _some_left_out(_MOST_LINES, len(_distinct(records, "line")), "series")
+    return Chart("Bandwidth against size", text, finished(chart + rule, rows=drawn, ceilings=ceilings))
+
+
+def gaps(rows: list[Row], found: Survey) -> Chart | None:
+    rows = sorted((row for row in rows if row["wall_median_ns"]), key=lambda row: row["gap_s"])
+    records = [
+        with_time(
+            {
+                "line": name,
+                "gap": duration_text(row["gap_s"]),
+                "ns": found.positions.get(key_of(row), [row["wall_median_ns"]])[0],
+            }
+        )
+        for name, row in zip(_names(rows, "gap"), rows, strict=True)
+    ]
+    with_gap = {each["line"] for each in records if each["gap"] != "0"}
+    records = [each for each in records if each["line"] in with_gap]
+    if len(_distinct(records, "gap")) < 2:
+        return None
+    x = alt.X("gap:O", scale=alt.Scale(domain=_distinct(records, "gap")), axis=alt.Axis(labelAngle=0))
+    chart, drawn = _lines(
+        records, x, alt.Y("ns:Q", **log_axis((each["ns"] for each in records), "wall time")), ("gap", "time")
+    )
+    text = "The median of the call that follows the gap." + _some_left_out(
+        _MOST_LINES, len(with_gap), "series"
+    )
+    return Chart("Latency against the gap", text, finished(chart, rows=drawn))
+
+
+def positions(rows: list[Row], found: Survey) -> Chart | None:
+    rows = [row for row in rows if key_of(row) in found.positions]
+    records = [
+        with_time({"panel": name, "line": f"gap={duration_text(row['gap_s'])}", "position": at, "ns": ns})
+        for name, row in zip(_names(rows, "gap"), rows, strict=True)
+        for at, ns in enumerate(found.positions[key_of(row)])
+        if ns > 0
+    ]
+    if not records:
+        return None
+    panels = _distinct(records, "panel")
+    x = alt.X("position:O", axis=alt.Axis(labelAngle=0, title="position in the burst"))
+    y = alt.Y("ns:Q", **log_axis((each["ns"] for each in records), "wall time"))
+    chart, drawn = _lines(
+        [each for each in records if each["panel"] in panels[:8]], x, y, ("position", "time"), WIDTH // 2 - 20
+    )
+    faceted = chart.properties(height=170).facet(alt.Facet("panel:N", title=None, sort=None), columns=2)
+    text = "The median at each position after the gap." + _some_left_out(8, len(panels), "cases")
+    return Chart("Latency against burst position", text, finished(faceted, rows=drawn))
+
+
+def _dots(records: list[Record], title: str, text: str) -> Chart:
+    """A line of dots for each point, one dot for each kind."""
+    points = _distinct(records, "point")
+    drawn = [with_time(each) for each in records if each["point"] in set(points[:MOST_POINTS])]
+    kinds = _distinct(drawn, "kind")
+    chart = base().encode(
+        y=names_axis(), tooltip=tooltip("point", "kind", "time", *["interval"] * ("low" in drawn[0]))
+    )
+    axis = log_axis((each.get(name, 0) for each in drawn for name in ("ns", "low", "high")), "time")
+    layers = [
+        chart.mark_point(filled=True, size=60, opacity=0.9).encode(
+            x=alt.X("ns:Q", **axis), **by_kind("kind", kinds)
+        )
+    ]
+    step = 18
+    if "low" in drawn[0]:
+        layers.append(chart.mark_rule().encode(x="low:Q", x2="high:Q", color=by_kind("kind", kinds)["color"]))
+        layers = [
+            layer.encode(yOffset=alt.YOffset("kind:N", scale=alt.Scale(domain=kinds))) for layer in layers
+        ]
+        step = 9
+    sized = alt.layer(*layers).properties(width=WIDTH - 150, height=alt.Step(step))
+    return Chart(
+        title, text + _some_left_out(MOST_POINTS, len(points), "points"), finished(sized, rows=drawn)
+    )
+
+
+def _records(rows: list[Row], kinds: dict[str, str]) -> list[Record]:
+    named = zip(_names(rows), rows, strict=True)
+    return [
+        {"point": name, "kind": kind, "ns": row[column]}
+        for name, row in named
+        for kind, column in kinds.items()
+        if row[column]
+    ]
+
+
+def stages(rows: list[Row]) -> Chart | None:
+    records = _records(
+        [row for row in rows if row["stage"]], {"steady median": "wall_median_ns", "first call": "first_ns"}
+    )
+    return _dots(records, "Stages", "Each stage's first call beside its steady time.") if records else None
+
+
+def host_and_device(rows: list[Row]) -> Chart | None:
+    clocks = {
+        "wall": "wall_median_ns",
+        "until the call returns": "call_median_ns",
+        "on the device": "device_median_ns",
+        "in kernels": "kernel_median_ns",
+    }
+    records = _records([row for row in rows if row["device_median_ns"] or row["kernel_median_ns"]], clocks)
+    text = "Where the call takes longer to return than the device takes to work, the host sets the pace."
+    return _dots(records, "Host against device time", text) if records else None
+
+
+def machines(runs: dict[str, list[Row]]) -> Chart | None:
+    timed = {name: [row for row in rows if row["wall_median_ns"]] for name, rows in runs.items()}
+    names = list(
+        dict.fromkeys(
+            name for rows in timed.values() for name in labels.varying([labels.axes_of(row) for row in rows])
+        )
+    )
+    records = []
+    for machine, rows in timed.items():
+        for row in rows:
+            ns, low, high = (
+                row[f"wall_{name}_ns"] or row["wall_median_ns"] for name in ("median", "low", "high")
+            )
+            point = caption(
+                labels.label(labels.axes_of(row), names, row["stage"])
+                if names or row["stage"]
+                else row["sweep"]
+            )
+            interval = range_text(low, high) if row["wall_low_ns"] else "none: one process"
+            # Two processes can give an interval that would stretch the axis over many decades.
+            records.append(
+                {
+                    "point": point,
+                    "kind": caption(machine),
+                    "ns": ns,
+                    "low": max(low, ns / 10),
+                    "high": min(high, ns * 10),
+                    "interval": interval,
+                }
+            )
+    return (
+        _dots(records, "Machines side by side", "Median wall times, with their 95% intervals.")
+        if records
+        else None
+    )

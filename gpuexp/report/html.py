@@ -1,0 +1,23 @@
+"""Blocks as one HTML page that needs no network."""
+
+import re
+from pathlib import Path
+
+import jinja2
+import vl_convert
+
+from gpuexp.report.blocks import Block, printable
+
+
+def page(title: str, blocks: list[Block]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"printable": printable, "kind": lambda block: type(block).__name__}
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    # Altair's own export puts the data into a script unescaped. Here only the libraries are inlined so.
+    libraries = re.sub(r"<(?=/script|!--)", r"\\x3C", vl_convert.javascript_bundle(), flags=re.IGNORECASE)  # type: ignore[call-arg]
+    return environment.get_template("page.html").render(title=title, blocks=blocks, libraries=libraries)

@@ -1,0 +1,58 @@
+"""Blocks as Markdown, with each chart in a PNG file beside it."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from urllib.parse import quote
+
+from gpuexp.report.blocks import Block, Chart, Heading, Item, Note, Table, printable
+
+
+def escaped(text: str) -> str:
+    """One line that no Markdown or HTML reader takes for markup."""
+    text = re.sub(
+        r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]",
+        r"\\\g<0>",
+        printable(text).replace("\n", " ").strip(),
+    )
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def table(block: Table) -> str:
+    rule = ["---" if at < block.names else "---:" for at in range(len(block.headers))]
+    rows = [
+        list(map(escaped, block.headers)),
+        rule,
+        *([escaped(cell) if cell != "-" else cell for cell in row] for row in block.rows),
+    ]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def with_images(blocks: Iterable[Block], output: Path) -> str:
+    import vl_convert
+
+    folder = output.with_name(f"{output.stem}_charts")
+    parts: list[str] = []
+    images = 0
+    for block in blocks:
+        match block:
+            case Heading():
+                parts.append(f"{'#' * block.level} {escaped(block.text)}")
+            case Note():
+                parts.append("> " * block.warning + escaped(block.text))
+            case Table():
+                parts.append(table(block))
+            case Item():
+                parts.append(
+                    "\n".join(
+                        [f"**{escaped(block.title)}**\n", *(f"- {escaped(line)}" for line in block.lines)]
+                    )
+                )
+            case Chart():
+                images += 1
+                folder.mkdir(exist_ok=True)
+                image = folder / f"{images:02d}-{block.title.lower().replace(' ', '-')}.png"
+                image.write_bytes(vl_convert.vegalite_to_png(block.spec, scale=1.5, allowed_base_urls=[]))
+                link = quote(f"{folder.name}/{image.name}")
+                parts.append(f"### {block.title}\n\n{escaped(block.caption)}\n\n![{block.title}]({link})")
+    return "\n\n".join(parts) + "\n"
