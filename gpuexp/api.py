@@ -1,6 +1,7 @@
 """The Python interface."""
 
 import os
+import re
 import shlex
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -29,8 +30,17 @@ __all__ = [
 RunLike = Run | str | os.PathLike[str]
 
 
-def _opened(*runs: RunLike) -> Run:
-    return Run([stored for each in runs for stored in (each if isinstance(each, Run) else load(each)).stored])
+def _opened(*runs: RunLike | Sequence[RunLike]) -> Run:
+    flat = (each for item in runs for each in (item if isinstance(item, list | tuple) else [item]))
+    return Run([stored for each in flat for stored in (each if isinstance(each, Run) else load(each)).stored])
+
+
+def _words(line: str) -> list[str]:
+    if re.search("['\"]", re.sub(r"""(^|[\s=])('[^']*'|"[^"]*")""", " ", line)):
+        raise BadInput(
+            "a quote in the middle of a value would be lost. Pass the overrides as a list of words."
+        )
+    return shlex.split(line)
 
 
 def run(overrides: str | Sequence[str], *, config_dir: str | os.PathLike[str] | None = None) -> Run:
@@ -40,7 +50,7 @@ def run(overrides: str | Sequence[str], *, config_dir: str | os.PathLike[str] | 
     """
     from gpuexp.runner.sweep import run_overrides
 
-    words = shlex.split(overrides) if isinstance(overrides, str) else [str(word) for word in overrides]
+    words = _words(overrides) if isinstance(overrides, str) else [str(word) for word in overrides]
     swept = run_overrides(words, [os.fspath(config_dir)] if config_dir else [])
     return load(*swept.folders) if swept.folders else Run([unstored(swept.plan)])
 

@@ -75,3 +75,16 @@ def causes_of(findings, point):
     return [
         each.cause for each in findings if (each.point_id, each.stage) == (point["point_id"], point["stage"])
     ]
+
+
+def script_cards(workspace, cards, **more):
+    """Makes the workspace's workers see these cards. See scripted.py."""
+    hook = "import sys\nif 'gpuexp.timing.server' in ' '.join(sys.orig_argv):\n    import scripted\n    scripted.install()\n"
+    folder = workspace.write("hooks/sitecustomize.py", hook).parent
+    paths = [str(folder), str(ROOT / "tests"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    workspace.env |= {"PYTHONPATH": os.pathsep.join(paths), "SCRIPTED_CARDS": cards, **more}
+
+
+def planned(*words):
+    """The rows of a dry run."""
+    return gpuexp.run([*words, "dry_run=true"]).points.to_pylist()

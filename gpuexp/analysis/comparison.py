@@ -66,6 +66,10 @@ class Comparisons(list[Comparison]):
         self.names: list[str] = []
 
     @property
+    def has_failed_point(self) -> bool:
+        return any(each.reason.startswith("failed") for each in self.skipped)
+
+    @property
     def geometric_means(self) -> dict[str, float]:
         """Of each candidate's ratios. A staged point counts once, by its total."""
         logs: dict[str, list[float]] = {}
@@ -99,8 +103,8 @@ def run_names(runs: list[StoredRun]) -> list[str]:
 def compare(runs: list[StoredRun], by: str | None, clock: str, threshold: float) -> Comparisons:
     if clock not in CLOCKS:
         raise unknown("clock", clock, CLOCKS)
-    if not 0 <= threshold < 1:
-        raise BadInput(f"--threshold {threshold:g} is not a fraction under 1. Write 0.05, or 5%.")
+    if not isinstance(threshold, int | float) or not 0 <= threshold < 1:
+        raise BadInput(f"threshold {threshold!r} is not a fraction under 1. For 5% write 0.05.")
     if (by is None) == (len(runs) == 1):
         raise BadInput("compare takes two or more runs, or one run and --by AXIS.")
     for run in runs:
@@ -150,7 +154,9 @@ def _across(runs: list[StoredRun], clock: str, result: Comparisons) -> list[_Pen
     for run, name, side in zip(runs[1:], names[1:], sides[1:], strict=True):
         matched = matching.across(sides[0], side)
         if not matched.pairs:
-            raise BadInput(f"'{runs[0].folder.path}' and '{run.folder.path}' have no point in common.")
+            raise BadInput(
+                f"'{runs[0].folder.path}' and '{run.folder.path}' have no point in common: {matching.obstacle(sides[0], side)}."
+            )
         _note_unmatched(matched, names[0], name, result)
         for base, other in matched.pairs:
             if _both_timed((names[0], name), base, other, clock, result):
@@ -196,7 +202,7 @@ def _both_timed(names: tuple[str, str], base: Member, other: Member, clock: str,
         row = member.row
         if not row[f"{clock}_geomean_ns"]:
             reason = row.get(f"{clock}_reason") or f"it has no steady {clock} time"
-            reason = f"{row['status']}: {row['reason']}" if row["status"] != "ok" else reason
+            reason = f"{row['status']}: {row['reason'].splitlines()[0]}" if row["status"] != "ok" else reason
             result.skipped.append(
                 LeftOut(name, labels.label(member.axes, result.names, row["stage"]), reason)
             )

@@ -56,12 +56,27 @@ def across(baseline: list[Member], candidate: list[Member]) -> Matching:
     return matching
 
 
+def obstacle(baseline: list[Member], candidate: list[Member]) -> str:
+    for name in labels.names_in(member.axes for member in baseline + candidate):
+        ours, theirs = (
+            dict.fromkeys(labels.value_text(name, each.axes) for each in side)
+            for side in (baseline, candidate)
+        )
+        if not ours.keys() & theirs.keys() and len(ours) + len(theirs) > 2:
+            return (
+                f"{name} is {', '.join(list(ours)[:4])} in one and {', '.join(list(theirs)[:4])} in the other"
+            )
+    return "their stages or their combinations of axes differ"
+
+
 def along(run: StoredRun, by: str) -> tuple[str, Matching]:
     """Each point against the one at the axis's baseline value, the other axes being equal."""
     points = members(run, number_cards=False)
     axis, equals, wanted = by.partition("=")
     names = labels.names_in(member.axes for member in points)
     varied = [name for name in names if len({member.axes.get(name) for member in points}) > 1]
+    # A table's heading leaves the family out.
+    axis = next((name for name in varied if axis not in names and name.partition(".")[2] == axis), axis)
     if axis not in varied:
         if axis in names or not varied:
             raise BadInput(
@@ -101,10 +116,15 @@ def along(run: StoredRun, by: str) -> tuple[str, Matching]:
                     options, key=lambda base: sum(base.axes.get(n) == member.axes.get(n) for n in varied)
                 )
                 matching.pairs.append((nearest, member))
-            else:
+            elif member.row["stage"] in ("", "total"):
                 matching.only_candidate.append(member)
     used = {id(base) for base, _ in matching.pairs}
-    matching.only_baseline = [base for same in bases.values() for base in same if id(base) not in used]
+    matching.only_baseline = [
+        base
+        for same in bases.values()
+        for base in same
+        if id(base) not in used and base.row["stage"] in ("", "total")
+    ]
     return axis, matching
 
 

@@ -9,6 +9,7 @@ from gpuexp.analysis import detect, stats
 from gpuexp.analysis.findings import Claim, Finding, attribute, findings_of, grouped
 from gpuexp.analysis.labels import Row
 from gpuexp.analysis.series import Series, series_of
+from gpuexp.store.columns import STEADY
 from gpuexp.store.folder import reading
 from gpuexp.store.reader import StoredRun
 
@@ -26,7 +27,7 @@ class Survey:
     findings: list[Finding] = field(default_factory=list)
     # The median wall time at each of a burst's first positions.
     positions: dict[Key, list[float]] = field(default_factory=dict)
-    # How many spikes there were, and the slowest.
+    # How many of the steady calls were spikes, and the slowest.
     spikes: dict[Key, tuple[int, float]] = field(default_factory=dict)
 
 
@@ -36,8 +37,8 @@ def survey(run: StoredRun, visit: Visitor | None = None) -> Survey:
         stalls = detect.spikes(series)
         claims = attribute(series, stalls)
         result.findings += findings_of(series, claims)
-        if len(stalls.calls):
-            result.spikes[key_of(series.point)] = len(stalls.calls), float(series.wall[stalls.calls].max())
+        if len(steady := stalls.calls[series.at("phase", stalls.calls) == STEADY]):
+            result.spikes[key_of(series.point)] = len(steady), float(series.wall[steady].max())
         if series.point["burst"] > 1:
             position, shown = series["position"], np.arange(min(series.point["burst"], SHOWN_POSITIONS))
             result.positions[key_of(series.point)] = [

@@ -95,7 +95,7 @@ def explain(arguments: Namespace) -> int:
         blocks += [
             *summary.heading(stored),
             Heading("Findings, by time lost"),
-            *(listed or [Note("Nothing stands out.")]),
+            *(listed or [Note("Nothing costs enough time to be a finding.")]),
         ]
     closing = [
         Heading(f"Run of the controls: {controls}" if controls else "No finding has a control to run.")
@@ -120,7 +120,9 @@ def compare(arguments: Namespace) -> int:
     else:
         most_rows = None if arguments.all else summary.MOST_ROWS
         terminal.show(comparison_blocks(result, across=arguments.by is None, most_rows=most_rows))
-    return FAIL_ON_MET if any(each.verdict in arguments.fail_on for each in result) else DONE
+    if any(each.verdict in arguments.fail_on for each in result):
+        return FAIL_ON_MET
+    return POINT_FAILED if arguments.fail_on and result.has_failed_point else DONE
 
 
 def report(arguments: Namespace) -> int:

@@ -54,9 +54,16 @@ def parse(words: Sequence[str]) -> Overrides:
             stages[key.removeprefix("stages.")] = Node(text)
             entries["stages"] = Node(stages)
         elif key == "stages" or key in axes.FAMILIES:
-            entries[key] = yamlfile.parse(text, key)
+            try:
+                entries[key] = yamlfile.parse(text, key)
+            except BadInput:
+                raise BadInput(f"{key}: write each as a word of its own: {key}.NAME='...'") from None
         else:
             axis = axes.lookup(key)
+            if key == "stmt" and key in entries:
+                raise BadInput(
+                    "stmt is given twice. To time several statements, make them variants in a sweep file."
+                )
             entries[key] = Node(text) if axis and axis.is_code else _values(text)
     parsed.layer.grid = parsed.layer.read_grid(Node(entries), "the command line", in_file=False)
     return parsed

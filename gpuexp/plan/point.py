@@ -66,10 +66,9 @@ class Point:
             )
         )
 
-    @property
-    def setup_key(self) -> str:
-        """Equal for points whose set-up runs the same code with the same arguments."""
-        return repr((self["setup"], self["op"], self.family("args")))
+    def code_key(self, *names: str) -> str:
+        """Equal for points that run the same op, with the same arguments and the same code on these axes."""
+        return repr((self["op"], self.family("args"), [self[name] for name in names]))
 
     @property
     def dimensions(self) -> tuple[int, ...] | None:

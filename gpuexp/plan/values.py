@@ -46,7 +46,11 @@ def axis_values(axis: Axis, node: Node, *, in_file: bool) -> list[Any]:
         try:
             value = _value(axis, item, each)
         except BadInput as error:
-            raise item.error(f"{axis.name}: {error}") from None
+            was_split = axis.is_code and item.line and not item.quoted and "never closed" in str(error)
+            hint = "\nIn [...] and {...} YAML splits code at its commas. Put quotes around it." * bool(
+                was_split
+            )
+            raise item.error(f"{axis.name}: {error}{hint}") from None
         values[repr(value)] = value  # by repr, or 1, 1.0 and True would be one value
     return list(values.values())
 
@@ -128,7 +132,13 @@ def _value(axis: Axis, item: Node, raw: Any) -> Any:
         return raw
     if is_argument and raw[:1] + raw[-1:] == "()":
         return tuple(axis.parse(part) for part in raw[1:-1].split(",") if part.strip())
-    if "," in raw and raw[0] not in "([" and not axis.name.startswith("env.") and not raw.endswith(".npy"):
+    if (
+        "," in raw
+        and "(" not in raw
+        and "[" not in raw
+        and not axis.name.startswith("env.")
+        and not raw.endswith(".npy")
+    ):
         listed = ", ".join(part.strip() for part in raw[:60].split(","))
         one = raw.replace(",", "x" if axis.name == "shape" else ".")[:60]
         either = f", or {one} for one" if re.fullmatch(r"[0-9]+,[0-9]+ ?\w*", raw) else ""

@@ -59,7 +59,7 @@ def comparison_blocks(result: Comparisons, *, across: bool, most_rows: int | Non
             [clipped(each.candidate, 40), *names(each), time_text(each.baseline_ns), *_cells(each, split)]
             for each in result[:most_rows]
         ]
-        table = Table(["candidate", *headers, "baseline", "candidate", *measures], rows, len(headers) + 1)
+        table = Table(["", *headers, "baseline", "candidate", *measures], rows, len(headers) + 1)
         left_out = len(result) - len(rows)
 
     blocks: list[Block] = [Heading(f"{result[0].clock.capitalize()} time against {baseline}"), table]
@@ -72,6 +72,12 @@ def comparison_blocks(result: Comparisons, *, across: bool, most_rows: int | Non
     for name, own in list(by_candidate.items())[:most_rows]:
         if len(own) > 1 or across:
             blocks += _totals(name, own, means.get(name), across)
+    if any(abs(each.ratio * each.baseline_ns / each.candidate_ns - 1) > 0.05 for each in result[:most_rows]):
+        blocks.append(
+            Note(
+                "Times are medians of all calls. Ratios are taken process by process, so the two can differ."
+            )
+        )
     return blocks + caveats(result)
 
 

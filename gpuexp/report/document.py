@@ -47,7 +47,10 @@ def _blocks(runs: list[StoredRun]) -> list[Block]:
         findings += [
             heading,
             *notes,
-            *(summary.findings(found.findings, points=3) or [Note("Nothing stands out.")]),
+            *(
+                summary.findings(found.findings, points=3)
+                or [Note("Nothing costs enough time to be a finding.")]
+            ),
         ]
         suited = (
             charts.bandwidth(rows),

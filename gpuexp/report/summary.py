@@ -68,7 +68,9 @@ def _table(rows: list[Row], found: Survey, most_rows: int | None) -> Table:
     points = [labels.axes_of(row) for row in rows]
     names = labels.varying(points)
     staged, shown = any(row["stage"] for row in rows), rows[:most_rows]
-    names = names or ([] if staged else ["stmt" if rows[0]["stmt"] else "op"])
+    names = names or (
+        [] if staged else ["variant" if rows[0]["variant"] else "stmt" if rows[0]["stmt"] else "op"]
+    )
     columns = {
         name if [short(n) for n in names].count(short(name)) > 1 else short(name): [
             clipped(labels.value_text(name, values), 40) for values in points[:most_rows]

@@ -46,9 +46,7 @@ class Execution:
             with contextlib.suppress(OSError):
                 self.writer.write_tables()
             if isinstance(error, OSError):
-                raise Stopped(
-                    f"cannot write the run: {os.strerror(error.errno or 5)}", self.folder.path
-                ) from None
+                raise Stopped(f"cannot go on: {os.strerror(error.errno or 5)}", self.folder.path) from None
             if isinstance(error, KeyboardInterrupt | Stopped):
                 raise Stopped(str(error) or "interrupted", self.folder.path) from None
             raise

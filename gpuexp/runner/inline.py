@@ -1,5 +1,7 @@
 """Times a callable in the calling process, for notebooks. The one place where the parent imports torch."""
 
+import functools
+import hashlib
 import inspect
 import os
 import re
@@ -20,9 +22,9 @@ _NEEDS_WORKERS = ("processes", "isolation", "timeout", "parallel", "shards", "dr
 
 
 class _InlineWorkers:
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], positional: list[str], named: list[str]) -> None:
         self.log: Callable[[str], None] = lambda line: None
-        self._function = function
+        self._function, self._positional, self._named = function, positional, named
 
     def start_method(self, kind: Kind) -> str:
         return "inline"
@@ -37,7 +39,7 @@ class _InlineWorkers:
         from gpuexp.timing.group import measure_group
 
         if isinstance(task, FindFunctions):
-            return Reply({})
+            return Reply(({}, {}))
         heartbeat = Heartbeat()
         cards = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
         # The caller gets its generators and its current card back as they were.
@@ -50,36 +52,49 @@ class _InlineWorkers:
         return Reply(value, heartbeat.cells[Heartbeat.POINT])
 
     def _op(self, context: Any) -> Callable[[], Any]:
-        function, names = self._function, _parameters(self._function, vars(context.args))
-        if not names:
-            return function
-        given = [
-            getattr(context, name) if name in ("x", "host") else context.namespace[name] for name in names
-        ]
-        if list(_signature(function))[: len(names)] == names:
-            return lambda: function(*given)
-        named = dict(zip(names, given, strict=True))
-        return lambda: function(**named)
+        def value(name: str) -> Any:
+            return getattr(context, name) if name in ("x", "host") else context.namespace[name]
+
+        function = self._function
+        given, named = [value(name) for name in self._positional], {name: value(name) for name in self._named}
+        return functools.partial(function, *given, **named) if given or named else function
 
     def close(self) -> None:
         pass
 
 
-def _signature(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+_INPUTS = ("x", "host", "shape", "dtype", "device")
+
+
+def _parameters(function: Callable[..., Any], given: dict[str, Any]) -> tuple[list[str], list[str]]:
+    """The names whose values are passed by position, and by keyword. A first one of another name gets x."""
+    arguments = [key.removeprefix("args.") for key in given if key.startswith("args.")]
     try:
-        return dict(inspect.signature(function).parameters)
-    except ValueError:  # a built-in with no signature
-        return {}
+        parameters = list(inspect.signature(getattr(function, "forward", function)).parameters.values())
+    except ValueError:  # one of torch's built-in functions
+        return ["x"] * ("shape" in given), arguments
+    positional, named = [], []
+    for each in parameters:
+        is_required = each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        is_known = each.name in (*_INPUTS, *arguments)
+        if is_required and not is_known and each is not parameters[0]:
+            raise BadInput(
+                f"the callable's parameter '{each.name}' has no value. Pass it in args, or give it a default."
+            )
+        if is_required and each.kind is not each.KEYWORD_ONLY:
+            positional.append(each.name if is_known else "x")
+        elif is_required or each.name in arguments:
+            named.append(each.name)
+    return positional, named
 
 
-def _parameters(function: Callable[..., Any], arguments: Any) -> list[str]:
-    """The parameters that get a value: those without a default, and those named by an argument."""
-    return [
-        name
-        for name, each in _signature(function).items()
-        if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-        and (each.default is each.empty or name in arguments)
-    ]
+def _op_name(function: Callable[..., Any]) -> str:
+    """With a digest of the code, so that two lambdas are two points."""
+    name = re.sub(r"\W|^(?=\d)", "", getattr(function, "__name__", type(function).__name__))
+    code = getattr(function, "__code__", None)
+    constants = code and [each for each in code.co_consts if not inspect.iscode(each)]
+    digest = code and hashlib.sha256(repr((code.co_code, code.co_names, constants)).encode()).hexdigest()[:6]
+    return f"measure:{name}_{digest}" if digest else f"measure:{name}"
 
 
 def _text(key: str, value: Any) -> str:
@@ -95,6 +110,10 @@ def _text(key: str, value: Any) -> str:
                 f"shape={value} is ambiguous. Write {tuple(value)} for one shape, or a list of tuples."
             )
         return ",".join(_text(key, each) for each in value)
+    if key.startswith("args.") and not isinstance(value, bool | int | float | str | tuple | None):
+        raise BadInput(
+            f"{key} is stored with the run, so it must be a number or text. Close over other objects."
+        )
     if isinstance(value, str) and key.startswith("args."):
         return f'"{value}"' if "'" in value else f"'{value}'"
     return os.fspath(value) if isinstance(value, os.PathLike) else axes.text("", value)
@@ -111,18 +130,12 @@ def measure(function: Callable[..., Any], given: dict[str, Any]) -> Path:
             raise BadInput(f"{key} needs processes of its own, and measure runs in yours. Use gpuexp.run.")
         if key in (*axes.SUBJECT_AXES, *overrides.GROUPS):
             raise BadInput(f"{key}: measure times the callable that it is given. Use gpuexp.run.")
-    arguments = [key.removeprefix("args.") for key in given if key.startswith("args.")]
-    for name in _parameters(function, arguments):
-        if name not in ("x", "host", "shape", "dtype", "device", *arguments):
-            raise BadInput(
-                f"the callable's parameter '{name}' has no value. Name it x or host, or pass it in args."
-            )
-    label = re.sub(r"\W|^(?=\d)", "", getattr(function, "__name__", "callable"))
+    workers = _InlineWorkers(function, *_parameters(function, given))
     words = [
-        f"op=measure:{label}",
+        f"op={_op_name(function)}",
         "processes=1",
         *(f"{key}={_text(key, value)}" for key, value in given.items()),
     ]
     experiment = merge([], [], overrides.parse(words))
     plan = make_plan(experiment, Catalog())
-    return local.start(plan, experiment.to_yaml(omit=("out", "dry_run")), _InlineWorkers(function))
+    return local.start(plan, experiment.to_yaml(omit=("out", "dry_run")), workers)

@@ -8,7 +8,15 @@ from gpuexp.plan.capability import Record, gpu_of
 from gpuexp.plan.schedule import Plan
 from gpuexp.runner.execution import Execution
 from gpuexp.runner.locks import sole_writer
-from gpuexp.runner.machine import calibrate, changes, devices_of, hardware_columns, probe, settle
+from gpuexp.runner.machine import (
+    calibrate,
+    changes,
+    devices_of,
+    hardware_columns,
+    probe,
+    refuse_changed_sources,
+    settle,
+)
 from gpuexp.runner.progress import Reporter
 from gpuexp.runner.workers import Pool, Workers
 from gpuexp.store import writer
@@ -24,6 +32,7 @@ def start(plan: Plan, config: str, workers: Workers | None = None, *, like: Reco
         machine = probe(workers)
         _refuse_changes(like or {}, machine)
         plan = settle(plan, machine, workers, reporter)
+        refuse_changed_sources(like or {}, machine)
         calibrate(machine, devices_of(plan), workers, reporter, kernel="kernel" in plan.settings.clocks)
         created = writer.create(writer.new_path(plan, _hardware(plan, machine)), plan, config, machine)
         with sole_writer(created.folder):
@@ -54,6 +63,7 @@ def resume(folder: Folder) -> None:
         stored, machine = folder.read_json(folder.machine), probe(workers)
         _refuse_changes(stored, machine)
         plan = settle(stored_plan, machine, workers, reporter)
+        refuse_changed_sources(stored, machine)
         if stored_plan.groups:
             machine["devices"] = stored["devices"]
         else:  # sent to a cluster, where no shard ever started

@@ -1,5 +1,6 @@
 """Asks a worker about this machine, and settles a plan on it before anything is written."""
 
+import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from gpuexp.runner.tasks import Calibrate, Died, FindFunctions, Hung, Probe
 from gpuexp.runner.unit import describe_failure
 from gpuexp.runner.workers import Kind, Workers
 from gpuexp.store.columns import FORMAT_VERSION
+from gpuexp.system.privacy import without_home
 
 _TIMEOUT_S = 300
 _CALIBRATED = ("wall_floor_ns", "device_floor_ns", "kernel_floor_ns", "host_dispatch_ns", "page_fault_ns")
@@ -47,14 +49,31 @@ def settle(plan: Plan, machine: Record, workers: Workers, reporter: Reporter) ->
     check_devices(devices_of(plan), machine)
     if "wall" not in plan.settings.clocks and devices_of(plan) == ["cpu"]:
         raise BadInput("clocks: the CPU has the wall clock only. Add wall to clocks.")
+    machine["sources"] = _sources(plan, workers)
+    return plan
+
+
+def _sources(plan: Plan, workers: Workers) -> dict[str, str]:
+    """Digests of the user's modules and arrays, which must not change between a point's processes."""
+    digests = {}
     for file in {point["fill"] for point in plan.points if str(point["fill"]).lower().endswith(".npy")}:
         if not Path(file).expanduser().is_file():
             raise BadInput(f"fill: '{file}' does not exist. Run from the folder that the sweep started in.")
+        with Path(file).expanduser().open("rb") as content:
+            digests[without_home(file)] = hashlib.file_digest(content, "sha256").hexdigest()
     functions = {point.function for point in plan.points if point.function}
     if own := sorted(name for name in functions if not name.startswith("gpuexp.")):
-        for name, problem in _ask(workers, FindFunctions(own), "import the op's module").items():
+        problems, modules = _ask(workers, FindFunctions(own), "import the op's module")
+        for name, problem in problems.items():
             raise BadInput(f"op={name}: {problem}")
-    return plan
+        digests |= modules
+    return digests
+
+
+def refuse_changed_sources(stored: Record, machine: Record) -> None:
+    for name, digest in stored.get("sources", {}).items():
+        if machine["sources"].get(name, digest) != digest:
+            raise BadInput(f"'{name}' has changed since the run began. Restore it, or start a new run.")
 
 
 def lock_name(machine: Record, device: str) -> str:

@@ -9,7 +9,15 @@ from gpuexp.plan.capability import Record
 from gpuexp.plan.schedule import Plan
 from gpuexp.runner.execution import Execution
 from gpuexp.runner.locks import writer_lock
-from gpuexp.runner.machine import calibrate, changes, devices_of, hardware_columns, probe, settle
+from gpuexp.runner.machine import (
+    calibrate,
+    changes,
+    devices_of,
+    hardware_columns,
+    probe,
+    refuse_changed_sources,
+    settle,
+)
 from gpuexp.runner.progress import Reporter
 from gpuexp.runner.workers import Pool
 from gpuexp.store.folder import Folder
@@ -36,6 +44,7 @@ def run_shard(config: DictConfig) -> None:
         with shared_files_lock(folder):
             run_id, stored_plan = folder.read_plan()
             recorded = folder.read_json(folder.machine) if stored_plan.groups else machine
+            refuse_changed_sources(recorded, machine)
             shards = recorded.get("shards", {}) | {str(index): machine}
             folder.write_json(folder.machine, recorded | {"shards": shards})
             if stored_plan.groups:  # the first shard to get here decided what `auto` means

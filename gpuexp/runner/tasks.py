@@ -79,8 +79,10 @@ class Poisoned:
 
 
 @dataclass(frozen=True)
-class SetupLeaks:
-    """A setup changed a process-wide setting, so points with other setups cannot share its worker."""
+class StateLeaks:
+    """A point's code changed a process-wide setting. These batches can each share a worker."""
+
+    batches: list[list[int]]
 
 
 class Heartbeat:

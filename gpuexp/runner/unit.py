@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpuexp.errors import Stopped
 from gpuexp.plan.units import duration_text
-from gpuexp.runner.tasks import Died, Hung, Measure, Measured, Outcome, Poisoned, SetupLeaks
+from gpuexp.runner.tasks import Died, Hung, Measure, Measured, Outcome, Poisoned, StateLeaks
 from gpuexp.runner.workers import Kind, Watch, Workers
 from gpuexp.system.privacy import anonymous
 
@@ -35,11 +35,8 @@ def measure_unit(workers: Workers, kind: Kind, task: Measure, watch: Watch) -> M
             result.rows |= {key: rows for key, rows in value.rows.items() if key[0] not in crowded}
             batches += [[index] for index in crowded]
             continue
-        if isinstance(value, SetupLeaks):
-            by_setup: dict[str, list[int]] = {}
-            for index in batch:
-                by_setup.setdefault(task.points[index].setup_key, []).append(index)
-            batches += by_setup.values()
+        if isinstance(value, StateLeaks):
+            batches += value.batches
             continue
         reason = describe_failure(value, task.settings.timeout)
         workers.log(f"a worker was lost: {reason}")

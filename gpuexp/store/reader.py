@@ -140,6 +140,7 @@ def _array(values: list[Any]) -> pa.Array:
 
 def load(*paths: str | os.PathLike[str]) -> Run:
     """Opens runs. A folder that is not a run stands for the runs inside it, in the order of their names."""
+    paths = tuple(path for item in paths for path in (item if isinstance(item, list | tuple) else [item]))
     if not paths:
         raise BadInput("name at least one run's folder.")
     return Run([open_run(folder) for path in paths for folder in _find(Path(path).expanduser())])

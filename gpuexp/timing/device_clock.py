@@ -24,6 +24,8 @@ class DeviceClock(Clock):
         self._device = device
         self._gate = device.gate()
         self._stalls: Counter[Key] = Counter()
+        self._stalls_in_a_row: Counter[Key] = Counter()
+        self._calls: Counter[Key] = Counter()
         self._overhangs: Counter[Key] = Counter()
         self._cleared: set[Key] = set()
 
@@ -47,11 +49,16 @@ class DeviceClock(Clock):
             value = call()
         else:
             # A host that is merely slow must not pass for a blocked one, so each try waits longer.
-            timeout_ns = subject.call_ns[stage] * 3 // 2 + _PATIENCE_NS[self._stalls[key]]
+            timeout_ns = (
+                min(subject.call_ns[stage] * 3 // 2, 10**9) + _PATIENCE_NS[self._stalls_in_a_row[key]]
+            )
             subject.outcome.saw_every_stream = gate.sees_every_stream
             auditing = key not in self._cleared
             watch = _StreamWatch(call, gate.stream) if auditing and not self._stalls[key] else None
-            value = gate.run(watch or call, timeout_ns, every_stream=auditing)
+            # Fetching launches through a cold L2 adds most of a microsecond, which only a short call feels.
+            is_short = subject.wall_ns[stage] - subject.call_ns[stage] < 50_000
+            lead_in = is_short and subject.point["cache"] == "cold"
+            value = gate.run(watch or call, timeout_ns, every_stream=auditing, lead_in=lead_in)
             if reason := self._judge(key, switched=watch is not None and watch.switched):
                 reasons[name] = reason
             elif gate.elapsed_ns is not None and not auditing:
@@ -62,9 +69,14 @@ class DeviceClock(Clock):
     def _judge(self, key: Key, *, switched: bool) -> str | None:
         if switched:
             return OTHER_STREAM
+        self._calls[key] += 1
         if self._gate.elapsed_ns is None:
             self._stalls[key] += 1
-            return BLOCKS if self._stalls[key] == _TRIES else None
+            self._stalls_in_a_row[key] += 1
+            # A collection or a preemption stalls a call now and then. Code that blocks does so often.
+            often = self._stalls[key] >= max(5, self._calls[key] // 5)
+            return BLOCKS if often or self._stalls_in_a_row[key] == _TRIES else None
+        self._stalls_in_a_row[key] = 0
         if self._gate.overhang_ns > _OVERHANG_NS:
             self._overhangs[key] += 1
             return OTHER_STREAM if self._overhangs[key] == _TRIES else None

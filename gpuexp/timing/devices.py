@@ -19,6 +19,7 @@ class Device(Protocol):
 
     def start(self) -> None: ...
     def is_started(self) -> bool: ...
+    def check_current(self) -> None: ...
     def is_busy(self) -> bool: ...
     def flush_cache(self) -> None: ...
     def queue_backlog(self, seconds: float) -> None: ...
@@ -36,6 +37,9 @@ class Cpu:
 
     def is_started(self) -> bool:
         return True
+
+    def check_current(self) -> None:
+        pass
 
     def is_busy(self) -> bool:
         return False
@@ -85,6 +89,12 @@ class Cuda:
     def is_started(self) -> bool:
         return torch.cuda.is_initialized()
 
+    def check_current(self) -> None:
+        """The syncs wait for the current card, so another one would leave the point's work untimed."""
+        if self.is_started() and (current := torch.cuda.current_device()) != self.index:
+            torch.cuda.set_device(self.index)
+            raise RuntimeError(f"the code made cuda:{current} the current device. Use device=cuda:{current}")
+
     @functools.cached_property
     def _stream(self) -> torch.cuda.Stream:
         return torch.cuda.current_stream(self.index)
@@ -133,6 +143,7 @@ class Cuda:
 
     def gate(self) -> Gate:
         self.start()
+        torch.cuda._sleep(1)  # loaded now: behind the gate, loading would block
         return Gate(self.index)
 
 

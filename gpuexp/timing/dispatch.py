@@ -10,7 +10,7 @@ def perform(task: Probe | FindFunctions | Calibrate | Measure, heartbeat: Heartb
         case Probe():
             return probe.machine_record()
         case FindFunctions():
-            return probe.missing_functions(task.names)
+            return probe.find_functions(task.names)
         case Calibrate():
             return calibration.calibrate(task)
         case Measure():

@@ -15,6 +15,8 @@ import torch
 from gpuexp.timing.alarm import make_alarm
 
 _PORTABLE_AND_MAPPED = 0x01 | 0x02  # CU_MEMHOSTALLOC_PORTABLE, CU_MEMHOSTALLOC_DEVICEMAP
+# A spin ahead of the first event, during which the card can fetch the launches that follow.
+_LEAD_IN_CYCLES = 20_000
 _AT_LEAST = 0  # CU_STREAM_WAIT_VALUE_GEQ
 # The unsuffixed cuStreamWaitValue32 is the old entry point, which needs an option of the kernel module.
 _SIGNATURES: dict[str, list[Any]] = {
@@ -85,13 +87,17 @@ class Gate:
     def stream(self) -> int:
         return torch._C._cuda_getCurrentRawStream(self._device_index)
 
-    def run(self, call: Callable[[], Any], timeout_ns: int, *, every_stream: bool = False) -> Any:
+    def run(
+        self, call: Callable[[], Any], timeout_ns: int, *, every_stream: bool = False, lead_in: bool = False
+    ) -> Any:
         cuda, stream = self._cuda, self.stream()
         every_stream = every_stream and self.sees_every_stream
         self._flag.value = 0
         try:
             self._alarm.arm(timeout_ns)
             cuda.cuStreamWaitValue32_v2(stream, self._device_flag, 1, _AT_LEAST)
+            if lead_in:
+                torch.cuda._sleep(_LEAD_IN_CYCLES)
             cuda.cuEventRecord(self._start, stream)
             if every_stream:
                 cuda.cuCtxWaitEvent(self._context, self._start)

@@ -9,7 +9,9 @@ from collections.abc import Iterator
 import torch
 
 from gpuexp.errors import Unsupported
-from gpuexp.runner.tasks import Heartbeat, Measure, Measured, Outcome, Poisoned, SetupLeaks
+from gpuexp.plan import axes
+from gpuexp.plan.point import Point
+from gpuexp.runner.tasks import Heartbeat, Measure, Measured, Outcome, Poisoned, StateLeaks
 from gpuexp.store.columns import NULL, STEADY, WARMUP
 from gpuexp.timing import devices, pacing, process_state, snippets
 from gpuexp.timing.device_clock import DeviceClock
@@ -25,14 +27,23 @@ _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|ALLOC_FAILED",
 _KERNEL_CALLS = 20
 
 
+def _lacks_dtype(error: BaseException, point: Point) -> bool:
+    """In the user's code, only where the point's own dtype can be to blame. Otherwise it is their bug."""
+    chose_dtype = point["dtype"] != axes.default("dtype") or point["flags.autocast"]
+    is_ours = str(point.function).startswith("gpuexp.")
+    return isinstance(error, RuntimeError) and bool(
+        _LACKS_DTYPE.search(str(error)) and (is_ours or chose_dtype)
+    )
+
+
 class _Abandon(Exception):
-    def __init__(self, reply: Poisoned | SetupLeaks) -> None:
+    def __init__(self, reply: Poisoned | StateLeaks) -> None:
         self.reply = reply
 
 
 def measure_group(
     task: Measure, heartbeat: Heartbeat, op: Op | None = None
-) -> Measured | Poisoned | SetupLeaks:
+) -> Measured | Poisoned | StateLeaks:
     any_point = next(iter(task.points.values()))
     try:
         process_state.apply(any_point)
@@ -78,8 +89,7 @@ class _Group:
     def _set_up(self, index: int) -> Subject:
         point, known = self.task.points[index], self.task.known.get(index)
         self.live[index] = subject = Subject(point, self.device, self.task.settings.seed, self.op)
-        if point["setup"] or not str(point.function).startswith("gpuexp."):
-            self._check_state(index)
+        self._check_state(index, "setup")
         subject.outcome.process_state = self.state_text
         if known:
             subject.outcome.device_reasons = dict(known.device_reasons)
@@ -93,11 +103,19 @@ class _Group:
             self.device.sync()
         return subject
 
-    def _check_state(self, index: int) -> None:
+    def _check_state(self, index: int, *code_so_far: str) -> None:
+        """What one point's code does to the process must not be timed as part of another."""
+        point = self.task.points[index]
+        if not any(point[axis] for axis in code_so_far) and str(point.function).startswith("gpuexp."):
+            return
+        self.device.check_current()
         if (state := process_state.found()) != self.state:
-            if len({point.setup_key for point in self.task.points.values()}) > 1:
-                raise _Abandon(SetupLeaks())
-            self.state, self.state_text = state, json.dumps(process_state.found_for(self.task.points[index]))
+            batches: dict[str, list[int]] = {}
+            for other, each in self.task.points.items():
+                batches.setdefault(each.code_key(*code_so_far), []).append(other)
+            if len(batches) > 1:
+                raise _Abandon(StateLeaks(list(batches.values())))
+            self.state, self.state_text = state, json.dumps(process_state.found_for(point))
 
     def _wall_rounds(self) -> None:
         task, settings = self.task, self.task.settings
@@ -110,6 +128,7 @@ class _Group:
                     pacing.warm_up(
                         subject, self.sampler, clock, task, first_in_process=not self._has_called(index)
                     )
+                    self._check_state(index, "setup", "before", "stmt", "stages", "after")
                     known = task.known.get(index, Outcome()).calls_per_round
                     subject.outcome.calls_per_round = known or pacing.calls_per_round(subject, task)
             for round_index in range(settings.rounds if "wall" in settings.clocks else 0):
@@ -120,7 +139,9 @@ class _Group:
                         if calls := pacing.wall_calls(subject, task, round_index):
                             if lead_in := pacing.lead_in_calls(subject, task):
                                 self.sampler.take(subject, clock, lead_in, WARMUP, round_index)
-                            self.sampler.take(subject, clock, calls, STEADY, round_index)
+                            block = self.sampler.take(subject, clock, calls, STEADY, round_index)
+                            if not round_index:
+                                subject.note_times(block)
 
     def _has_called(self, but: int) -> bool:
         others = any(subject.seq for index, subject in self.live.items() if index != but)
@@ -192,7 +213,7 @@ class _Group:
             stages = self.live[index].outcome.stages if index in self.live else [""]
             if isinstance(error, Unsupported):
                 self._retire(index, Outcome("skipped", str(error), stages))
-            elif isinstance(error, RuntimeError) and _LACKS_DTYPE.search(str(error)):
+            elif _lacks_dtype(error, self.task.points[index]):
                 self._retire(index, Outcome("skipped", f"torch lacks this dtype here: {reason}", stages))
             else:
                 if isinstance(error, MemoryError | torch.OutOfMemoryError) or _OUT_OF_MEMORY.search(

@@ -23,14 +23,15 @@ def warm_up(
     """Takes the first call, then windows of calls until one is no faster than the one before."""
 
     def window(calls: int, phase: int) -> float:
+        begun = time.perf_counter_ns()
         block = sampler.take(subject, clock, calls, phase)
-        now = time.time_ns()
-        # The fastest step between calls leaves out a stall; the last one includes the wait for queued work.
-        steps = np.diff(block[:, 0, AT.start_ns], append=now)
+        cost_ns = (time.perf_counter_ns() - begun) / calls
+        # The median step leaves out a stall. Without a closing sync only the whole includes the queued work.
+        if calls > 2 and subject.closing_sync:
+            cost_ns = min(cost_ns, np.sort(np.diff(block[:, 0, AT.start_ns]))[(calls - 1) // 2])
+        subject.cost_s = max(float(cost_ns), 1000) / 1e9
+        subject.note_times(block)
         walls = np.sort(block[:, :, AT.wall_ns].sum(axis=1))
-        typical = np.sort(steps)[(calls - 1) // 2] if subject.closing_sync else steps.mean()
-        subject.cost_s = max(float(typical), float(walls[0]), 1000) / 1e9
-        subject.call_ns = block[:, :, AT.call_ns].min(axis=0).tolist()
         if phase == FIRST:
             block[0, 0, AT.first_in_process] = first_in_process
         return float(walls[(calls - 1) // 2])

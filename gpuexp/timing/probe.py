@@ -1,9 +1,11 @@
 """What the parent asks before a run: the machine's record, and whether the user's functions exist."""
 
 import contextlib
+import hashlib
 import importlib
 import platform
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ import torch
 import gpuexp
 from gpuexp.system import host
 from gpuexp.system.nvml import Card
-from gpuexp.system.privacy import recorded_environment
+from gpuexp.system.privacy import anonymous, recorded_environment
 from gpuexp.timing import process_state
 
 
@@ -61,21 +63,28 @@ def find_function(name: str) -> Callable[..., Any]:
     return getattr(importlib.import_module(module), function)
 
 
-def missing_functions(names: list[str]) -> dict[str, str]:
-    """A module that exists and raises on import is not missing: its points fail, with the user's line."""
-    missing = {}
+def find_functions(names: list[str]) -> tuple[dict[str, str], dict[str, str]]:
+    """What is wrong with the names that do not exist, and a digest of the file of each that does.
+
+    A module that exists and raises on import is not missing: its points fail, with the user's line.
+    """
+    problems, digests = {}, {}
     for name in names:
         module, _, function = name.partition(":")
         try:
-            if not callable(getattr(importlib.import_module(module), function, None)):
-                missing[name] = f"module '{module}' has no function '{function}'."
+            imported = importlib.import_module(module)
+            if not callable(getattr(imported, function, None)):
+                problems[name] = (
+                    f"module '{module}' ({anonymous(str(imported.__file__))}) has no function '{function}'."
+                )
+            digests[module] = hashlib.sha256(Path(str(imported.__file__)).read_bytes()).hexdigest()
         except ModuleNotFoundError as error:
             if f"{module}.".startswith(f"{error.name}."):
-                missing[name] = (
+                problems[name] = (
                     f"there is no module '{module}'. Run from the folder that holds it, or install it."
                 )
         except SyntaxError as error:
-            missing[name] = f"syntax error in line {error.lineno} of {error.filename}: {error.msg}."
+            problems[name] = f"syntax error in line {error.lineno} of {error.filename}: {error.msg}."
         except (Exception, SystemExit):
             continue
-    return missing
+    return problems, digests

@@ -13,6 +13,8 @@ from gpuexp.errors import Unsupported
 from gpuexp.plan.point import Point
 from gpuexp.system.privacy import anonymous
 
+_ATTENTION = ("flash", "mem_efficient", "cudnn", "math")
+
 
 def apply(point: Point) -> None:
     if point["threads"]:
@@ -22,7 +24,7 @@ def apply(point: Point) -> None:
     freeze_if_asked(point)
     flags = {name: value for name, value in point.family("flags").items() if value is not None}
     if "tf32" in flags:
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = flags["tf32"]
+        set_tf32(flags["tf32"])
     if "cudnn_benchmark" in flags:
         torch.backends.cudnn.benchmark = flags["cudnn_benchmark"]
     if flags.get("deterministic"):
@@ -34,6 +36,10 @@ def apply(point: Point) -> None:
     if autocast := flags.get("autocast"):
         # Entered for the life of the process, like a `with` block around the user's whole loop.
         torch.autocast(point.kind, dtype=None if autocast is True else getattr(torch, autocast)).__enter__()
+
+
+def set_tf32(allowed: bool) -> None:
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
 
 
 def freeze_if_asked(point: Point) -> None:
@@ -57,6 +63,13 @@ def found() -> dict[str, Any]:
             "gc": "enabled" if gc.isenabled() else "disabled",
             "tf32_matmul": _readable(lambda: torch.backends.cuda.matmul.allow_tf32),
             "tf32_cudnn": _readable(lambda: torch.backends.cudnn.allow_tf32),
+            "matmul_precision": _readable(torch.get_float32_matmul_precision),
+            "attention": [
+                name for name in _ATTENTION if getattr(torch.backends.cuda, f"{name}_sdp_enabled")()
+            ],
+            # Asking torch for the device itself could start CUDA.
+            "default_device": "changed" if torch._C._len_torch_function_stack() else "cpu",
+            "mkldnn": torch._C._get_mkldnn_enabled(),
             "cudnn": torch.backends.cudnn.enabled,
             "cudnn_benchmark": torch.backends.cudnn.benchmark,
             "deterministic": torch.are_deterministic_algorithms_enabled(),

@@ -88,8 +88,8 @@ def main(heartbeat_file: str, parent: str, method: str) -> None:
 
     import gpuexp.timing.dispatch  # noqa: F401 (torch is imported once, ahead of every fork)
 
-    # Last, so that a file of the user's named like a library breaks nothing of ours.
-    sys.path.insert(0, str(Path.cwd()))
+    # At the end, so that a file of the user's named like a library does not replace it.
+    sys.path.append(str(Path.cwd()))
     send(replies, packed("ready"))
     while request := receive(requests):
         if method == "spawn":

@@ -4,15 +4,17 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from gpuexp.plan.point import Point
+from gpuexp.plan.point import Point, code_names
 from gpuexp.runner.tasks import Outcome
 from gpuexp.timing import snippets
 from gpuexp.timing.context import Context
 from gpuexp.timing.devices import Device
 from gpuexp.timing.probe import find_function
-from gpuexp.timing.recording import WIDTH, Recording
+from gpuexp.timing.recording import AT, WIDTH, Recording
 
 Call = Callable[[], Any]
 Op = Callable[[Context], Any]
@@ -33,11 +35,18 @@ class Subject:
                 getattr(context, name)
         if point["setup"]:
             snippets.run("setup", point["setup"], self.namespace)
+            if type(self.namespace["i"]) is not int and _reads_i(point):
+                raise NameError(
+                    "setup assigns `i`, which gpuexp sets to the call's number. Choose another name"
+                )
 
         stages = self._stages(op)
         self.stage_names = list(stages)
         self.calls = [_with_flags(point, call) for call in stages.values()]
         self.before, self.after, self.reference = map(self._code, ("before", "after", "reference"))
+        # Where the user's own code has a `result`, that name stays theirs.
+        own = (code_names(axis, point[axis]) for axis in ("setup", "before", "stmt", "stages"))
+        self._lends_result = not any("result" in names for names in own)
         self.opening_sync = point["sync"] in ("both", "before")
         self.closing_sync = point["sync"] in ("both", "after")
         self.backlog_s: float = point["backlog"]
@@ -47,8 +56,8 @@ class Subject:
         self.seq = 0
         # For each stage: a running floor of its wall time, above which a call counts as slow.
         self.typical_ns = [0] * len(stages)
-        # For each stage: the host's time in a warm call.
-        self.call_ns = [0] * len(stages)
+        # For each stage: a warm call's time until it returns, and until the device is done.
+        self.call_ns, self.wall_ns = [0] * len(stages), [0] * len(stages)
         # A warm call with everything around it, but without its gap.
         self.cost_s = 0.0
         self.outcome = Outcome(stages=[""] if self.stage_names == [""] else [*stages, "total"])
@@ -75,27 +84,36 @@ class Subject:
             )
         return {str(name): call for name, call in stages.items()}
 
-    def call_untimed(self, *, between: Call | None = None) -> Any:
+    def note_times(self, block: NDArray[np.int64]) -> None:
+        self.call_ns, self.wall_ns = (block[:, :, at].min(axis=0).tolist() for at in (AT.call_ns, AT.wall_ns))
+
+    def call_untimed(self, ahead: Call | None = None, behind: Callable[[Any], Any] | None = None) -> None:
+        """`ahead` and `behind` run right around the call, inside the user's `before` and `after`."""
         self.namespace["i"] = self.seq
         if self.before:
             self.before()
-        if between:
-            between()
+        if ahead:
+            ahead()
         for call in self.calls:
             value = call()
+        if behind:
+            behind(value)
         self.finish_call(value)
-        return value
 
     def finish_call(self, value: Any) -> None:
         self.seq += 1
-        if self.after:
-            if "result" in self.namespace:  # the user's own name
-                self.after()
-                return
+        if self.after and self._lends_result:
             self.namespace["result"] = value
             self.after()
-            if self.namespace.get("result") is value:
-                self.namespace.pop("result", None)
+            self.namespace.pop("result", None)
+        elif self.after:
+            self.after()
+
+
+def _reads_i(point: Point) -> bool:
+    return any(
+        "i" in code_names(axis, point[axis]) for axis in ("before", "stmt", "stages", "after", "reference")
+    )
 
 
 def _with_flags(point: Point, call: Call) -> Call:

@@ -1,9 +1,12 @@
 """After the timing: the op's own check, and the comparison with the user's reference."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
+from gpuexp.timing import process_state
 from gpuexp.timing.subject import Subject
 
 
@@ -12,9 +15,27 @@ def verify(subject: Subject) -> None:
         subject.context.check()
     if reference := subject.reference:
         expected: list[torch.Tensor] = []
-        # Taken ahead of the call, which may change its inputs in place.
-        value = subject.call_untimed(between=lambda: expected.extend(_tensors(reference())))
-        subject.outcome.max_abs_error, subject.outcome.max_rel_error = _errors(_tensors(value), expected)
+        got: list[torch.Tensor] = []
+
+        # Ahead of the call, which may change its inputs in place.
+        def evaluate() -> None:
+            with _full_precision(subject):
+                expected.extend(_tensors(reference()))
+
+        subject.call_untimed(evaluate, lambda value: got.extend(_tensors(value)))
+        subject.outcome.max_abs_error, subject.outcome.max_rel_error = _errors(got, expected)
+
+
+@contextlib.contextmanager
+def _full_precision(subject: Subject) -> Iterator[None]:
+    """A reference that shared the flag under test would report that the flag costs no accuracy."""
+    with contextlib.ExitStack() as stack:
+        if subject.point["flags.autocast"]:
+            stack.enter_context(torch.autocast(subject.point.kind, enabled=False))
+        if subject.point["flags.tf32"]:
+            process_state.set_tf32(False)
+            stack.callback(process_state.set_tf32, True)
+        yield
 
 
 def _tensors(value: Any) -> list[torch.Tensor]:

@@ -12,6 +12,7 @@ from gpuexp.analysis.stats import Floats
 from gpuexp.analysis.words import time_text
 from gpuexp.store.columns import BLOCKS
 
+_LEAST_NEIGHBOR_EFFECT = 0.03
 # NVML's reasons that mean a limit was hit. Idling and set clocks are the other bits.
 _LIMITS = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 
@@ -76,10 +77,10 @@ def _neighbor(series: Series) -> Observation | None:
     estimate = alone and ratios.paired(*(ratios.round_medians(each.rows, "wall") for each in (alone, series)))
     estimate = estimate or ratios.unpaired(twin, point, "wall", across_runs=False)
     ((low, high),) = ratios.intervals([estimate])
-    if ratios.verdict(estimate, low, high, ratios.THRESHOLD) != "slower":
+    if ratios.verdict(estimate, low, high, _LEAST_NEIGHBOR_EFFECT) != "slower":
         return None
     ratio = math.exp(estimate.log_ratio)
-    evidence = f"Between its untimed neighbours the call takes {ratio:.2f} times as long as alone ({low:.2f} to {high:.2f})."
+    evidence = f"Between its untimed neighbours the call takes {ratio:.2f} times as long as alone ({low:.3f} to {high:.3f})."
     if point["device_median_ns"] and twin["device_median_ns"]:
         evidence += f" Its device time goes from {time_text(twin['device_median_ns'])} to {time_text(point['device_median_ns'])}."
     return Observation(evidence, point["wall_median_ns"] * (1 - 1 / ratio), len(series.steady))

@@ -1,0 +1,150 @@
+"""The order of one call, on a scripted device."""
+
+import ctypes
+import gc
+import time
+
+import pytest
+from scripted import ScriptedDevice
+
+from gpuexp.plan.point import Point
+from gpuexp.runner.tasks import Heartbeat
+from gpuexp.store.columns import BLOCKS, NULL, OTHER_STREAM, STEADY
+from gpuexp.timing import alarm, sampler, wall_clock
+from gpuexp.timing.device_clock import DeviceClock
+from gpuexp.timing.kernel_clock import activities_by_mark
+from gpuexp.timing.recording import AT
+from gpuexp.timing.sampler import Sampler
+from gpuexp.timing.subject import Subject
+from gpuexp.timing.wall_clock import WallClock, WitnessedWallClock
+
+
+def order(monkeypatch, clock_type, calls, **values):
+    events = []
+    device = ScriptedDevice(events)
+    code = {name: f"note('{name}')" for name in ("before", "stmt", "after")}
+    subject = Subject(Point({"device": "cpu", **code, **values}), device, 0)
+    subject.namespace["note"] = events.append
+    monkeypatch.setattr(wall_clock, "perf_counter_ns", lambda: events.append("t") or len(events))
+    monkeypatch.setattr(sampler.time, "sleep", lambda seconds: events.append("gap") if seconds > 1 else None)
+    clock = clock_type(device)
+    Sampler(device, Heartbeat()).take(subject, clock, calls, STEADY)
+    clock.close()
+    assert events.pop() == "sync", "a round ends drained"
+    return " ".join(events)
+
+
+@pytest.mark.parametrize("clock", [WallClock, WitnessedWallClock])
+@pytest.mark.parametrize(
+    ("sync", "expected"),
+    [
+        ("both", "before sync t stmt t sync t after"),
+        ("before", "before sync t stmt t after"),
+        ("after", "before t stmt t sync t after"),
+        ("none", "before t stmt t after"),
+    ],
+)
+def test_each_sync_policy(monkeypatch, clock, sync, expected):
+    assert order(monkeypatch, clock, 2, sync=sync) == f"{expected} {expected}"
+
+
+@pytest.mark.parametrize("clock", [WallClock, WitnessedWallClock])
+def test_flush_gap_and_backlog_come_in_order_and_the_gap_once_a_burst(monkeypatch, clock):
+    call = "sync backlog t stmt t sync t after"
+    burst = f"before flush sync gap {call} before flush {call}"
+    assert order(monkeypatch, clock, 4, gap=9.0, burst=2, cache="cold", backlog=0.001) == f"{burst} {burst}"
+
+
+def test_the_loop_makes_no_garbage_and_never_takes_the_users_collection():
+    device = ScriptedDevice()
+    subject = Subject(Point({"device": "cpu", "setup": "kept = []", "stmt": "pass"}), device, 0)
+    taker, clock = Sampler(device, Heartbeat()), WitnessedWallClock(device)
+    taker.take(subject, clock, 10, STEADY)
+    gc.collect()
+    taker.take(subject, clock, 20_000, STEADY)
+    assert gc.get_count()[0] < 100 and gc.get_count()[1:] == (0, 0)
+
+    subject = Subject(
+        Point({"device": "cpu", "setup": "kept = []", "stmt": "kept.append([]); len(kept)"}), device, 0
+    )
+    gc.collect()
+    before = sum(each["collections"] for each in gc.get_stats())
+    rows = taker.take(subject, clock, 20_000, STEADY)
+    collections = sum(each["collections"] for each in gc.get_stats()) - before
+    clock.close()
+    assert collections > 5 and (rows[:, 0, AT.gc_generation] != NULL).sum() >= collections - 1
+
+
+class ScriptedGate:
+    sees_every_stream = True
+
+    def __init__(self, stalls=(), overhang_ns=0):
+        self.stalls, self.overhang_ns, self.calls = stalls, overhang_ns, 0
+
+    def stream(self):
+        return 0
+
+    def run(self, call, timeout_ns, **options):
+        self.elapsed_ns = None if self.calls in self.stalls else 5000
+        self.calls += 1
+        return call()
+
+
+@pytest.mark.parametrize(
+    ("gate", "reason"),
+    [
+        (ScriptedGate(), None),
+        (ScriptedGate(stalls=(0, 1, 30, 60, 90)), None),
+        (ScriptedGate(stalls=range(100)), BLOCKS),
+        (ScriptedGate(stalls=range(1, 100, 2)), BLOCKS),
+        (ScriptedGate(overhang_ns=100_000), OTHER_STREAM),
+    ],
+)
+def test_the_device_clock_tells_blocking_code_from_a_stalled_host(gate, reason):
+    device = ScriptedDevice()
+    device.gate = lambda: gate
+    subject = Subject(Point({"device": "cpu", "stmt": "pass"}), device, 0)
+    rows = Sampler(device, Heartbeat()).take(subject, DeviceClock(device), 100, STEADY)
+    assert subject.outcome.device_reasons.get("") == reason
+    assert rows[-1, 0, AT.device_ns] == (NULL if reason else 5000)
+
+
+def test_the_kernel_alarm_opens_the_gate_while_the_gil_is_held():
+    flag = ctypes.c_uint64()
+    watchdog = alarm.KernelAlarm(ctypes.addressof(flag))
+    for _ in range(2):
+        flag.value = 0
+        time.sleep(0.02)
+        watchdog.arm(1_000_000)
+        ctypes.PyDLL(None).usleep(200_000)  # keeps the GIL
+        assert flag.value == 1
+        watchdog.recover()
+    watchdog.close()
+
+
+def test_the_thread_alarm_fires_unless_disarmed():
+    flag = ctypes.c_uint64()
+    watchdog = alarm.ThreadAlarm(ctypes.addressof(flag))
+    watchdog.arm(10**10)
+    watchdog.disarm()
+    assert flag.value == 0
+    watchdog.arm(1000)
+    time.sleep(0.3)
+    assert flag.value == 1
+
+
+def test_a_launch_that_the_profiler_does_not_trace_still_counts_for_its_call():
+    def event(cat, number, ts=0):
+        return {"cat": cat, "name": cat, "ts": ts, "args": {"correlation": number}}
+
+    mark = {"cat": "user_annotation", "name": "gpuexp:0", "ts": 10, "dur": 10}
+    inside, flush = event("gpu_memset", 6), event("kernel", 2)
+    trace = [
+        mark,
+        event("cuda_runtime", 2, 5),
+        event("cuda_runtime", 5, 11),
+        event("cuda_runtime", 7, 19),
+        inside,
+        flush,
+    ]
+    assert activities_by_mark(trace) == {0: [inside]}
