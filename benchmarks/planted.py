@@ -70,7 +70,7 @@ ON_THE_HOST = [
     Planted(
         "first_use",
         "a module that is imported on first use",
-        {"stmt": "import xml.dom.minidom, sqlite3, smtplib"},
+        {"stmt": "import sqlite3"},
     ),
     Planted(
         "compile",

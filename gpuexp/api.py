@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from gpuexp.analysis import comparison
@@ -31,7 +31,9 @@ RunLike = Run | str | os.PathLike[str]
 
 
 def _opened(*runs: RunLike | Sequence[RunLike]) -> Run:
-    flat = (each for item in runs for each in (item if isinstance(item, list | tuple) else [item]))
+    flat: Iterable[Any] = (
+        each for item in runs for each in (item if isinstance(item, list | tuple) else [item])
+    )
     return Run([stored for each in flat for stored in (each if isinstance(each, Run) else load(each)).stored])
 
 

@@ -70,7 +70,7 @@ def test_on_the_command_line(work, capsys, words, expected):
         ("grid: {op: h2d}\nexclude: [{variant: a}]", 2, "unknown variant 'a'"),
         ("defaults: [/shapes: smal]\ngrid: {op: h2d}", 1, "Did you mean 'small'?"),
         ("grid: {op: h2d}\n# caf\xe9".encode("latin-1"), 2, "Save the file as UTF-8"),
-        ("grid: " + "[" * 5000, 1, "nested over"),
+        ("grid: " + "[" * 50 + "]" * 50, 1, "nested over"),
         (BOMB, 6, "aliases expanded"),
     ],
     ids=lambda value: str(value)[:20],

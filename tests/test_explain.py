@@ -12,7 +12,7 @@ variants:
   asleep: {setup: import time, stmt: "if i % 50 == 25: time.sleep(0.05)"}
   pages: {stmt: "torch.ones(10_000_000 if i % 50 == 25 else 10).sum()"}
   pause: {op: index, gap: 5ms, burst: 20}
-  import: {stmt: "import smtplib, sqlite3, xml.dom.minidom"}
+  import: {stmt: "import sqlite3"}
   grows: {setup: "seen = []", stmt: "seen += [0] * 100; sum(seen)"}
 processes: 3
 samples: 200

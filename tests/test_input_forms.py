@@ -63,25 +63,33 @@ def test_a_size_keeps_its_bytes(size):
     assert units.size_in_bytes(units.shape(f"{size} B")) == size
 
 
-@given(st.integers(0, 10**6), st.sampled_from([("ns", 1e-9), ("us", 1e-6), (" µs", 1e-6), ("MS", 1e-3), ("", 1)]))
+@given(
+    st.integers(0, 10**6), st.sampled_from([("ns", 1e-9), ("us", 1e-6), (" µs", 1e-6), ("MS", 1e-3), ("", 1)])
+)
 def test_a_duration_reads_back(number, unit):
     seconds = units.duration(f"{number}{unit[0]}")
     assert math.isclose(seconds, number * unit[1]) and units.duration(units.duration_text(seconds)) == seconds
 
 
-PIECES = [*"0123456789.,-+e x[]()'\"{}:_	
-µ²٣B", "ms", "MiB", "nan", "inf"]
+PIECES = [*"0123456789.,-+e x[]()'\"{}:_\t\nµ²٣B", "ms", "MiB", "nan", "inf"]
 TYPED = st.lists(st.sampled_from(PIECES), max_size=10).map("".join)
 
 
-@given(st.sampled_from([*axes.AXES, *axes.FLAGS, "args.a", "env.A", "samples", "budget", "clocks"]), st.sampled_from(["", "range("]), TYPED | st.text(max_size=8))
+@given(
+    st.sampled_from([*axes.AXES, *axes.FLAGS, "args.a", "env.A", "samples", "budget", "clocks"]),
+    st.sampled_from(["", "range("]),
+    TYPED | st.text(max_size=8),
+)
 def test_any_override_is_read_or_refused(key, start, text):
     with contextlib.suppress(BadInput):
         layer = overrides.parse([f"{key}={start}{text}"]).layer
         assert key in layer.grid or key in layer.settings
 
 
-@given(st.sampled_from(["", "grid:\n  shape: ", "variants:\n  a: ", "exclude: ", "grid:\n  stages: "]), TYPED | st.text(max_size=8))
+@given(
+    st.sampled_from(["", "grid:\n  shape: ", "variants:\n  a: ", "exclude: ", "grid:\n  stages: "]),
+    TYPED | st.text(max_size=8),
+)
 def test_any_file_is_read_or_refused_with_its_name(start, text):
     try:
         layers.from_file(yamlfile.parse(start + text, "mine.yaml"))

@@ -48,12 +48,14 @@ def test_a_system_without_linuxs_calls_runs_with_null_evidence(work):
     hook = """
         import os, sys
         if "gpuexp" in " ".join(sys.orig_argv):
-            import filelock, psutil, pyarrow, torch  # these choose their own code by the real system
+            import filelock, pandas, psutil, pyarrow.compute, scipy.special, torch  # these go by the real system
             sys.platform = "elsewhere"
             for name in ("fork", "sched_getaffinity", "killpg"):
                 delattr(os, name)
             real_open = os.open
-            os.open = lambda path, *rest, **more: real_open("/absent" if str(path).startswith(("/proc", "/sys")) else path, *rest, **more)
+            def open_outside_proc(path, *rest, **more):
+                return real_open("/absent" if str(path).startswith(("/proc", "/sys")) else path, *rest, **more)
+            os.open = open_outside_proc
         """
     work.env["PYTHONPATH"] = str(work.write("hooks/sitecustomize.py", hook).parent)
     run = work.run(*TINY)

@@ -54,12 +54,15 @@ def measures_of(series: Series, spikes: list[Claim]) -> dict[str, Floats]:
     }
 
 
-def judge(finding: Finding, rerun: Side, control: Side) -> Finding:
+def judge(finding: Finding, median_ns: float | None, rerun: Side, control: Side) -> Finding:
     """A control that fails to act on the cause proves nothing, and leaves the finding `observed`."""
     symptom = finding.symptom
     again = next(
         (each for each in rerun.findings if (each.cause, each.symptom) == (finding.cause, symptom)), None
     )
+    # A rule that compares with a twin falls silent if its control is as slow, though nothing got faster.
+    if again is None and symptom == "level" and median_ns:
+        again = finding if stats.median(rerun.measures["level"]) > median_ns - finding.excess_ns / 2 else None
     if again is None:
         return replace(finding, effect="It did not happen again, so the control could not test it.")
     center = np.mean if symptom == "spikes" else stats.median

@@ -49,6 +49,7 @@ def confirm(run: StoredRun, out: str | None = None) -> tuple[list[Finding], Path
     stored = open_run(local.start(rerun, config, like=run.machine))
 
     sides = _sides(stored)
+    medians = {key_of(row): row["wall_median_ns"] for row in run.rows}
     problems = {
         (row["point_id"], row["device"]): row["reason"] for row in stored.rows if row["status"] != "ok"
     }
@@ -57,7 +58,7 @@ def confirm(run: StoredRun, out: str | None = None) -> tuple[list[Finding], Path
         if problem := next((problems[key[:2]] for key in keys if key[:2] in problems), None):
             findings[at] = replace(findings[at], effect=f"The control could not run: {problem}")
         else:
-            findings[at] = controls.judge(findings[at], sides[keys[0]], sides[keys[1]])
+            findings[at] = controls.judge(findings[at], medians[keys[0]], sides[keys[0]], sides[keys[1]])
     stored.folder.write_json(stored.folder.findings, [dataclasses.asdict(finding) for finding in findings])
     return findings, stored.folder.path
 
