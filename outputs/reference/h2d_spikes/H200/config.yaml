@@ -1,0 +1,31 @@
+description: Why does one upload among many take a hundred times as long?
+grid:
+  op: from_numpy
+  shape: 512x384
+  args.channels: 18
+  after: result.cpu()
+  layout:
+  - strided
+  - contiguous
+  pinned:
+  - false
+  - true
+  threads:
+  - null
+  - 1
+  gc:
+  - enabled
+  - frozen
+processes: 3
+rounds: 4
+warmup: 0
+samples: 1000
+budget: auto
+isolation: shared
+clocks:
+- wall
+evidence: true
+seed: 0
+timeout: 300s
+parallel: false
+shards: auto

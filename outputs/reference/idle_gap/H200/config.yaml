@@ -1,0 +1,34 @@
+description: Why is the first call after a pause slow?
+grid:
+  device:
+  - cpu
+  - auto
+  gap:
+  - '0'
+  - 10ms
+  - 100ms
+  - 1s
+  - 5s
+  op: index
+  wait:
+  - sleep
+  - spin
+  burst: 5
+exclude:
+- wait: spin
+  gap:
+  - '0'
+  - 5s
+processes: 5
+rounds: 1
+warmup: auto
+samples: auto
+budget: auto
+isolation: shared
+clocks:
+- wall
+evidence: true
+seed: 0
+timeout: 300s
+parallel: false
+shards: auto
