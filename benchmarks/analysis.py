@@ -1,6 +1,7 @@
 """How long compare and report take on large runs. The runs are real, of very cheap calls on the CPU."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -46,8 +47,9 @@ def main() -> None:
             )
             page = fresh_path().with_suffix(".html")
             seconds, peak = cost("report", run.path, "-o", page)
-            size, spikes = page.stat().st_size, page.read_text().count('"time":"77.')
-            kept = spikes >= 4 * min(points, 6)
+            times = map(int, re.findall(r'"ns":([0-9]+)', page.read_text()))
+            size, spikes = page.stat().st_size, sum(ns >= 77e6 for ns in times)
+            kept = spikes >= 5 * min(points, 6)  # one for each process, in the six points that are drawn
             name = f"report on 10 million samples in {points} point(s): {size / 1e6:.1f} MB, {spikes} planted spikes drawn"
             row(
                 name,

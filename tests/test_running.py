@@ -63,6 +63,14 @@ def test_rounds_are_shuffled(main_sweep):
     assert len(set(orders)) == len(orders) == 9
 
 
+def test_variants_of_one_case_are_measured_side_by_side(work):
+    run = work.sweep("grid: {stmt: n, args.n: 'range(6)'}\nvariants: {a: {}, b: {}}", *SMALL, "rounds=4")
+    calls = run.samples.to_pandas().merge(run.points.to_pandas()[["point_id", "args.n", "variant"]])
+    steady = calls[calls.phase == "steady"].sort_values("start_ns")
+    assert steady["args.n"].tolist()[::2] == steady["args.n"].tolist()[1::2]
+    assert set(steady.variant.tolist()[::2]) == {"a", "b"}
+
+
 def test_a_run_holds_no_home_path_or_unlisted_variable(main_sweep):
     work, _, run = main_sweep
     for file in (each for each in run.path.rglob("*") if each.is_file()):

@@ -12,7 +12,7 @@ from gpuexp.analysis.stats import Floats
 from gpuexp.analysis.words import time_text
 
 _MEASURES = {
-    "first_call": "the first call",
+    "first_call": "the mean first call",
     "spikes": "the time in spikes, per call,",
     "gap": "a burst's first call",
     "shift": "the change of level",
@@ -65,11 +65,12 @@ def judge(finding: Finding, median_ns: float | None, rerun: Side, control: Side)
         again = finding if stats.median(rerun.measures["level"]) > median_ns - finding.excess_ns / 2 else None
     if again is None:
         return replace(finding, effect="It did not happen again, so the control could not test it.")
-    center = np.mean if symptom == "spikes" else stats.median
+    center = np.mean if symptom in ("spikes", "first_call") else stats.median
     before, after = (float(center(side.measures[symptom])) for side in (rerun, control))
     effect = f"With {' '.join(finding.check)}, {_MEASURES[symptom]} went from {time_text(before)} to {time_text(after)}."
     expected = {
         "spikes": again.lost_ns / rerun.calls,
+        "first_call": again.lost_ns / len(rerun.measures["first_call"]),
         "blocks": -_BACKLOG_NS,
         "unseen": -again.excess_ns or -before,
     }

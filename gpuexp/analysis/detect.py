@@ -29,8 +29,11 @@ def slow_first_calls(series: Series) -> Stalls | None:
     walls = series.wall[series.first]
     if math.isnan(later):  # the first call alone: only a cause with evidence of its own can be named
         return Stalls(series.first, walls) if len(walls) else None
-    excess = np.maximum(walls - later, 0)
-    return Stalls(series.first, excess) if stats.median(excess) > max(later, 200_000) else None
+    is_slow = walls - later > max(later, 200_000)
+    # Of points that share a worker only the first pays for what they share, so one process can be enough.
+    if 2 * is_slow.sum() <= len(walls):
+        is_slow &= walls - later > 10_000_000
+    return Stalls(series.first[is_slow], walls[is_slow] - later) if is_slow.any() else None
 
 
 def _local_medians(values: Floats) -> Floats:

@@ -136,7 +136,14 @@ def _first_call(series: Series) -> Iterator[tuple[Cause, Observation]]:
             return
         cause = startup.NEW_SHAPE if startup.ran_at_another_shape(series) else startup.FIRST_USE
         claim = Claim(cause, claim.calls, claim.excess_ns, 0.0)
-    what = f"The first call took {time_text(stats.median(series.wall[claim.calls]))}"
+    walls = series.wall[claim.calls]
+    took = (
+        range_text(walls.min(), walls.max())
+        if walls.max() > 2 * walls.min()
+        else time_text(stats.median(walls))
+    )
+    where = f" in {len(walls)} of {len(series.first)} processes" * (len(walls) < len(series.first))
+    what = f"The first call took {took}{where}"
     yield _observed(
         series, claim, "first_call", what + (f", and later ones {time_text(later_ns)}." if later_ns else ".")
     )

@@ -84,7 +84,15 @@ class _Group:
         return self.result
 
     def _shuffled(self, indices: list[int]) -> list[int]:
-        return self.shuffler.sample(indices, len(indices))
+        """Variants of one case stay together: pairing cancels only the drift that is slower than their distance."""
+        cases: list[dict[str | None, int]] = []
+        for index in sorted(indices):
+            variant = self.task.points[index].variant
+            if not cases or variant in cases[-1]:
+                cases.append({})
+            cases[-1][variant] = index
+        self.shuffler.shuffle(cases)
+        return [index for case in cases for index in self.shuffler.sample(list(case.values()), len(case))]
 
     def _set_up(self, index: int) -> Subject:
         point, known = self.task.points[index], self.task.known.get(index)

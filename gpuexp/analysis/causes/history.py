@@ -80,7 +80,7 @@ def _neighbor(series: Series) -> Observation | None:
     if ratios.verdict(estimate, low, high, _LEAST_NEIGHBOR_EFFECT) != "slower":
         return None
     ratio = math.exp(estimate.log_ratio)
-    evidence = f"Between its untimed neighbours the call takes {ratio:.2f} times as long as alone ({low:.3f} to {high:.3f})."
+    evidence = f"Between its untimed neighbours the call takes {ratio:.3f} times as long as alone ({low:.3f} to {high:.3f})."
     if point["device_median_ns"] and twin["device_median_ns"]:
         evidence += f" Its device time goes from {time_text(twin['device_median_ns'])} to {time_text(point['device_median_ns'])}."
     return Observation(evidence, point["wall_median_ns"] * (1 - 1 / ratio), len(series.steady))

@@ -1,0 +1,77 @@
+"""Writes the parts of the docs that follow from the code and from the reference runs.
+
+A transcript is a `console` block whose first line is `$ gpuexp show|explain|compare ...`. Its output is
+replaced by what the command prints today, less the lines that match the `leave out` comment above it.
+"""
+
+import contextlib
+import io
+import os
+import re
+import shlex
+from pathlib import Path
+
+from gpuexp.analysis.causes import CAUSES
+from gpuexp.cli.main import main
+from gpuexp.plan.catalog import BUILT_IN, Catalog
+from gpuexp.report import listing, markdown
+from gpuexp.report.blocks import Table
+from gpuexp.store import columns
+
+ROOT = Path(__file__).resolve().parents[1]
+_TRANSCRIPT = re.compile(
+    r"(?P<head>(?:<!-- leave out: (?P<skip>[^\n]*) -->\n)?```console\n\$ gpuexp (?P<words>(?:show|explain|compare) [^\n]*)\n).*?```",
+    re.DOTALL,
+)
+
+
+def reference() -> str:
+    catalog = Catalog()
+    catalog.folders = [BUILT_IN]
+    sections = {
+        "Sweeps": listing.sweeps(catalog),
+        "Ops": listing.ops(catalog),
+        "Presets": listing.presets(catalog),
+        "Axes": listing.axis_table(),
+        "Settings": listing.setting_table(),
+        "Causes": Table(
+            ["cause", "meaning", "what to do"], [[c.name, c.meaning, c.advice] for c in CAUSES.values()], 3
+        ),
+    }
+    for name, declared in (
+        ("points.parquet", columns.POINTS),
+        ("samples/", columns.SAMPLES),
+        ("kernels.parquet", columns.KERNELS),
+    ):
+        sections[f"Columns of {name}"] = Table(
+            ["column", "type", "meaning"], [[c.name, c.type, c.doc] for c in declared], 3
+        )
+    tables = (
+        f"## {title}\n\n{markdown.table(table)}\n".replace("\\`", "`") for title, table in sections.items()
+    )
+    return "\n".join(
+        ["# Reference\n\nWritten by `scripts/write_docs.py` from the declarations in the code.\n", *tables]
+    )
+
+
+def _transcript(match: re.Match[str]) -> str:
+    with contextlib.chdir(ROOT), contextlib.redirect_stdout(io.StringIO()) as printed:
+        assert main(shlex.split(match["words"])) == 0
+    lines = [
+        line
+        for line in printed.getvalue().splitlines()
+        if not (match["skip"] and re.search(match["skip"], line))
+    ]
+    return match["head"] + "\n".join(lines).rstrip() + "\n```"
+
+
+def current() -> dict[Path, str]:
+    os.environ.pop("FORCE_COLOR", None)
+    pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+    texts = {page: _TRANSCRIPT.sub(_transcript, page.read_text(encoding="utf-8")) for page in pages}
+    return texts | {ROOT / "docs/reference.md": reference()}
+
+
+if __name__ == "__main__":
+    for page, text in current().items():
+        page.write_text(text, encoding="utf-8")

@@ -1,0 +1,122 @@
+import math
+
+import numpy as np
+import pytest
+from helpers import REFERENCE
+
+import gpuexp
+from gpuexp.analysis import ratios
+from gpuexp.analysis.ratios import Estimate
+
+
+def test_a_folder_of_runs_gets_a_column_for_each_machine(work):
+    printed = work.cli("compare", REFERENCE / "h2d_copy").stdout
+    header = next(line for line in printed.splitlines() if line.startswith("shape"))
+    assert "NVIDIA H100 80GB HBM3" in header and "NVIDIA H200" in header and "geometric mean" in printed
+    results = work.json("compare", REFERENCE / "h2d_copy")
+    assert len(results) == 50 and all(each["low"] < each["ratio"] < each["high"] for each in results)
+    assert results[0]["differences"]["gpu_name"] == ["NVIDIA H100 80GB HBM3", "NVIDIA H200"]
+
+
+def test_a_difference_splits_into_host_and_device_parts():
+    for each in gpuexp.compare(REFERENCE / "conv_neighbors/H200", by="variant"):
+        assert each.paired and each.host_part_ns + each.device_part_ns == each.candidate_ns - each.baseline_ns
+    blocking = [each for each in gpuexp.compare(REFERENCE / "async_sum") if "item" in each.axes["stmt"]]
+    assert len(blocking) == 8 and {(each.host_part_ns, each.device_part_ns) for each in blocking} == {
+        (None, None)
+    }
+
+
+def test_along_an_axis_with_either_baseline_and_fail_on(work):
+    run = REFERENCE / "conv_neighbors/H200"
+    verdicts = {each["candidate"]: each["verdict"] for each in work.json("compare", run, "--by", "variant")}
+    assert (verdicts["alone_again"], verdicts["pipeline"]) == ("same", "slower")
+    assert {each.verdict for each in gpuexp.compare(run, by="variant=pipeline")} == {"faster"}
+    work.cli("compare", run, "--by", "variant", "--fail-on", "slower", status=3)
+    work.cli("compare", run, "--by", "variant", "--fail-on", "slower", "--threshold", "90%")
+    pinned = gpuexp.compare(REFERENCE / "h2d_copy/H200", by="pinned", clock="device")
+    assert pinned[0].baseline == "pinned=false" and "waits for the device" in pinned.skipped[0].reason
+
+
+def test_a_partial_run_says_so_and_few_processes_give_no_verdict(work):
+    import shutil
+
+    from gpuexp.store.folder import Folder
+    from gpuexp.store.writer import Writer
+
+    folder = Folder(shutil.copytree(REFERENCE / "conv_neighbors/H200", work.path / "run"))
+    for file in folder.unit_files()[0][2:]:
+        file.unlink()
+    Writer(folder, *folder.read_plan()).write_tables()
+    assert {each.verdict for each in gpuexp.compare("run", by="variant")} == {"inconclusive"}
+    assert "'run' is partial" in work.cli("compare", "run", REFERENCE / "conv_neighbors/H100").stdout
+
+
+def test_matching_ignores_and_names_what_is_constant_in_each_run_and_lists_the_rest(work):
+    few = (
+        "processes=3",
+        "samples=3",
+        "setup=import time",
+        "stmt=assert n != 3 or dtype == torch.float32; time.sleep(pause)",
+    )
+    work.run(*few, "args.n=1,2,3", "args.pause=0.002", out="a")
+    work.run(*few, "args.n=2,3,4", "args.pause=0.03", "dtype=float64", out="b", status=1)
+    result = gpuexp.compare("a", "b")
+    (only,) = result
+    assert (only.axes, only.verdict, only.differences["dtype"]) == (
+        {"args.n": 2},
+        "slower",
+        ["float32", "float64"],
+    )
+    assert [each.point for each in result.unmatched] == [
+        "args.n=1",
+        "args.n=4",
+    ] and "failed" in result.skipped[0].reason
+    work.cli("compare", "b", "a", "--fail-on", "slower", status=1)
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["idle_gap/H200", "conv_neighbors/H200"], "no point in common"),
+        (["idle_gap/H200"], "one run and --by"),
+        (["idle_gap/H200", "--by", "gpa"], "Did you mean 'gap'?"),
+        (["idle_gap/H200", "--by", "gap=2s"], "unknown baseline '2s'"),
+        (["idle_gap", "--clock", "kernel"], "no matching point has a kernel time"),
+    ],
+)
+def test_what_cannot_be_compared(work, words, expected):
+    words = [REFERENCE / word if (REFERENCE / word).exists() else word for word in words]
+    assert expected in work.cli("compare", *words, status=2).stderr
+
+
+def simulated(generator, shift):
+    logs = generator.normal(shift, 0.1, 5)
+    return Estimate(logs.mean(), logs.std(ddof=1) / math.sqrt(5), 4, 5)
+
+
+def test_one_interval_covers_95_percent_and_many_rarely_give_any_false_verdict():
+    generator = np.random.default_rng(0)
+    alone = [ratios.intervals([simulated(generator, 0)])[0] for _ in range(2000)]
+    assert np.mean([low < 1 < high for low, high in alone]) == pytest.approx(0.95, abs=0.015)
+    tables = [ratios.intervals([simulated(generator, 0) for _ in range(50)]) for _ in range(200)]
+    assert np.mean([any(low > 1 or high < 1 for low, high in table) for table in tables]) < 0.09
+    assert (
+        np.mean([low > 1 for low, _ in ratios.intervals([simulated(generator, 0.5) for _ in range(1000)])])
+        > 0.99
+    )
+
+
+@pytest.mark.parametrize(
+    ("ratio", "low", "high", "processes", "verdict"),
+    [
+        (1.02, 1.01, 1.03, 5, "same"),
+        (1.04, 1.01, 1.07, 5, "inconclusive"),
+        (1.2, 0.99, 1.5, 5, "inconclusive"),
+        (1.06, 1.01, 1.1, 3, "slower"),
+        (0.9, 0.8, 0.99, 3, "faster"),
+        (2, 1.9, 2.1, 2, "inconclusive"),
+    ],
+)
+def test_verdicts(ratio, low, high, processes, verdict):
+    assert ratios.verdict(Estimate(math.log(ratio), 0, 1, processes), low, high, 0.05) == verdict

@@ -1,0 +1,83 @@
+"""The rules that need a GPU, on the reference runs' rows. Where a test edits those rows, it says how."""
+
+import numpy as np
+import pytest
+from helpers import REFERENCE
+
+import gpuexp
+from gpuexp.analysis import detect
+from gpuexp.analysis.findings import attribute, findings_of
+from gpuexp.analysis.series import series_of
+
+
+@pytest.mark.parametrize("card", ["H100", "H200"])
+@pytest.mark.parametrize(
+    ("sweep", "wanted", "allowed"),
+    [
+        ("h2d_copy", {"slow_copy", "implicit_sync"}, set()),
+        ("h2d_spikes", {"slow_copy"}, set()),
+        ("async_sum", {"queued_work", "implicit_sync"}, {"launch_bound", "neighbor"}),
+        ("cold_start", {"context_init"}, set()),
+        ("idle_gap", {"idle_host"}, {"drift"}),
+        ("conv_neighbors", {"neighbor", "launch_bound"}, set()),
+    ],
+)
+def test_each_founding_sweep_gets_its_causes_and_no_others(card, sweep, wanted, allowed):
+    causes = {finding.cause for finding in gpuexp.explain(REFERENCE / sweep / card)}
+    assert wanted <= causes <= wanted | allowed | {"first_use", "unexplained"}
+
+
+def test_a_first_call_that_only_one_process_paid_for_is_found():
+    (finding, *_) = (
+        each for each in gpuexp.explain(REFERENCE / "idle_gap/H200") if each.cause == "first_use"
+    )
+    assert finding.device == "cuda" and finding.excess_ns > 1e7 and "of 5 processes" in finding.evidence
+
+
+def edited_causes(sweep, chosen, edit):
+    series = next(
+        each for each in series_of(gpuexp.load(REFERENCE / sweep / "H200").only()) if chosen(each.point)
+    )
+    rows, columns = series.rows, {}
+
+    class Edited:
+        def __getitem__(self, name):
+            return columns.setdefault(name, rows[name].copy())
+
+    series.rows = Edited()
+    edit(series.rows)
+    return {finding.cause for finding in findings_of(series, attribute(series, detect.spikes(series)))} - {
+        "first_use"
+    }
+
+
+@pytest.mark.parametrize(("clock_mhz", "cause"), [(345, "idle_device"), (1980, "unexplained")])
+def test_a_device_that_is_slow_after_a_gap_is_blamed_only_if_its_clock_fell(clock_mhz, cause):
+    def edit(rows):
+        rows["wall_ns"][rows["position"] == 0] += 1e6
+        rows["sm_clock_mhz"][rows["position"] == 0] = clock_mhz
+
+    assert edited_causes("idle_gap", lambda point: point["gpu_name"] and point["gap_s"] == 1, edit) == {cause}
+
+
+@pytest.mark.parametrize(
+    ("evidence", "cause"),
+    [
+        ({}, "unexplained"),
+        ({"throttled_ns": 7e7, "runqueue_ns": 7e7}, "cpu_throttle"),
+        ({"runqueue_ns": 7e7}, "preempted"),
+        ({"gc_ns": 7e7, "gc_generation": 2, "minor_faults": 9000}, "gc"),
+        ({"gc_ns": 1e5, "gc_generation": 0}, "unexplained"),
+        ({"device_mallocs": 1, "allocator_retries": 1}, "allocator"),
+        ({"compilations": 1, "device_mallocs": 1}, "compile"),
+    ],
+)
+def test_a_76_ms_spike_goes_to_the_evidence_that_covers_it(evidence, cause):
+    def edit(rows):
+        sixteenth = np.flatnonzero(rows["seq"] == 16)[:1]
+        for name, value in {"wall_ns": 76e6, "call_ns": 76e6, **evidence}.items():
+            rows[name][sixteenth] = value
+
+    assert edited_causes(
+        "h2d_spikes", lambda point: point["pinned"] and point["layout"] == "contiguous", edit
+    ) == {cause}
