@@ -20,7 +20,8 @@ from gpuexp.store import columns
 
 ROOT = Path(__file__).resolve().parents[1]
 _TRANSCRIPT = re.compile(
-    r"(?P<head>(?:<!-- leave out: (?P<skip>[^\n]*) -->\n)?```console\n\$ gpuexp (?P<words>(?:show|explain|compare) [^\n]*)\n).*?```",
+    r"(?P<head>(?:<!-- leave out: (?P<skip>[^\n]*) -->\n)?"
+    r"```console\n\$ gpuexp (?P<words>(?:show|explain|compare) [^\n]*)\n).*?```",
     re.DOTALL,
 )
 

@@ -1,4 +1,5 @@
 import math
+import shutil
 
 import numpy as np
 import pytest
@@ -7,6 +8,8 @@ from helpers import REFERENCE
 import gpuexp
 from gpuexp.analysis import ratios
 from gpuexp.analysis.ratios import Estimate
+from gpuexp.store.folder import Folder
+from gpuexp.store.writer import Writer
 
 
 def test_a_folder_of_runs_gets_a_column_for_each_machine(work):
@@ -27,6 +30,12 @@ def test_a_difference_splits_into_host_and_device_parts():
     }
 
 
+def test_a_transfer_that_fills_the_link_gets_little_allowance_for_the_host():
+    wanted = {"shape": "256MiB", "dtype": "float32", "pinned": True, "gap": 0.0, "args.non_blocking": False}
+    (result,) = (each for each in gpuexp.compare(REFERENCE / "h2d_copy") if each.axes == wanted)
+    assert result.high / result.low < 1.08
+
+
 def test_along_an_axis_with_either_baseline_and_fail_on(work):
     run = REFERENCE / "conv_neighbors/H200"
     verdicts = {each["candidate"]: each["verdict"] for each in work.json("compare", run, "--by", "variant")}
@@ -39,11 +48,6 @@ def test_along_an_axis_with_either_baseline_and_fail_on(work):
 
 
 def test_a_partial_run_says_so_and_few_processes_give_no_verdict(work):
-    import shutil
-
-    from gpuexp.store.folder import Folder
-    from gpuexp.store.writer import Writer
-
     folder = Folder(shutil.copytree(REFERENCE / "conv_neighbors/H200", work.path / "run"))
     for file in folder.unit_files()[0][2:]:
         file.unlink()

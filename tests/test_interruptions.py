@@ -10,6 +10,8 @@ import pytest
 from helpers import ROOT, script_cards
 
 import gpuexp
+from gpuexp.store.folder import Folder
+from gpuexp.store.writer import Writer
 
 spec = importlib.util.spec_from_file_location("faults", ROOT / "benchmarks" / "faults.py")
 faults = importlib.util.module_from_spec(spec)
@@ -106,9 +108,6 @@ def test_a_requeued_shard_goes_on_and_redoes_only_a_group_begun_on_other_hardwar
     kept = {file: file.read_bytes() for file in work.path.glob("run/samples/g00000-*")}
     # What a job that was killed just before its last unit leaves behind.
     (work.path / "run/samples/g00001-p001.parquet").unlink()
-    from gpuexp.store.folder import Folder
-    from gpuexp.store.writer import Writer
-
     folder = Folder(work.path / "run")
     Writer(folder, *folder.read_plan()).write_tables()
 

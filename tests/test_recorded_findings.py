@@ -16,7 +16,7 @@ from gpuexp.analysis.series import series_of
     [
         ("h2d_copy", {"slow_copy", "implicit_sync"}, set()),
         ("h2d_spikes", {"slow_copy"}, set()),
-        ("async_sum", {"queued_work", "implicit_sync"}, {"launch_bound", "neighbor"}),
+        ("async_sum", {"queued_work", "implicit_sync"}, {"launch_bound", "neighbor", "drift"}),
         ("cold_start", {"context_init"}, set()),
         ("idle_gap", {"idle_host"}, {"drift"}),
         ("conv_neighbors", {"neighbor", "launch_bound"}, set()),
@@ -58,6 +58,16 @@ def test_a_device_that_is_slow_after_a_gap_is_blamed_only_if_its_clock_fell(cloc
         rows["sm_clock_mhz"][rows["position"] == 0] = clock_mhz
 
     assert edited_causes("idle_gap", lambda point: point["gpu_name"] and point["gap_s"] == 1, edit) == {cause}
+
+
+def test_page_faults_after_a_gap_are_not_blamed_on_the_idle_host():
+    def edit(rows):
+        for name, extra in (("wall_ns", 1e6), ("call_ns", 1e6), ("minor_faults", 600)):
+            rows[name][rows["position"] == 0] += extra
+
+    assert edited_causes("idle_gap", lambda point: point["gpu_name"] and point["gap_s"] == 1, edit) == {
+        "page_faults"
+    }
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ RUNS = sorted(path.parent for path in REFERENCE.glob("*/*/points.parquet"))
 def test_a_version_1_run_opens_whole(path):
     run = gpuexp.load(path)
     assert pq.read_schema(path / "points.parquet").metadata[b"gpuexp_format"] == b"1"
-    assert set(run.points["status"].to_pylist()) == {"ok"} and path.name in run.points["gpu_name"][0].as_py()
+    assert set(run.points["status"].to_pylist()) == {"ok"} and path.name in run.only().hardware
     assert len(run.samples) == sum(pq.read_metadata(file).num_rows for file in path.glob("samples/*"))
     assert pq.read_schema(next(path.glob("samples/*"))).equals(schema.SAMPLES)
     assert {point.id for point in run.only().folder.read_plan()[1].points} == set(
@@ -57,7 +57,7 @@ def test_pandas_polars_and_duckdb_read_across_sweeps_and_machines(work):
             == len(table)
         )
     assert len(pd.read_parquet("runs/snippet/samples")) == len(pl.read_parquet("runs/snippet/samples")) == 12
-    assert duckdb.sql("select max(gap_s) from 'runs/*/points.parquet'").fetchone() == (0.001,)
+    assert duckdb.sql("select max(gap_s) from 'runs/*/points.parquet'").fetchall() == [(0.001,)]
 
 
 def truncate(file):

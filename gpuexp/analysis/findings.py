@@ -75,9 +75,11 @@ def findings_of(series: Series, spikes: list[Claim]) -> list[Finding]:
         return []
     seen = [*_first_call(series), *_spikes(series, spikes)]
     if len(series.steady):
-        seen += [*_gap(series), *_shift(series)]
-        seen += [
-            (cause, level) for cause in CAUSES.values() if cause.level and (level := cause.level(series))
+        lasting = [*_gap(series), *_shift(series)]
+        # A cause that took the gap or the shift would count the same time again as a level.
+        others = [cause for cause in CAUSES.values() if all(cause is not taken for taken, _ in lasting)]
+        seen += lasting + [
+            (cause, level) for cause in others if cause.level and (level := cause.level(series))
         ]
     keys = {name: series.point[name] for name in ("run_id", "point_id", "variant", "device", "stage")}
     return [

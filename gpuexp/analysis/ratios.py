@@ -47,8 +47,11 @@ def unpaired(baseline: Row, candidate: Row, clock: str, *, across_runs: bool) ->
 
 def _run_noise(row: Row, clock: str) -> float:
     on_host = 0.0 if clock in ("device", "kernel") else 1.0
-    if clock == "wall" and row["device_median_ns"]:
-        on_host = max(0.0, 1 - row["device_median_ns"] / row["wall_median_ns"])
+    # A blocking transfer has no device time, but it cannot have crossed the link faster than the ceiling.
+    crosses = row["path"] in ("h2d", "d2h") and row["ceiling_gbps"] and row["gbps"]
+    device_ns = row["device_median_ns"] or (row["bytes"] / row["ceiling_gbps"] if crosses else None)
+    if clock == "wall" and device_ns:
+        on_host = max(0.0, 1 - device_ns / row["wall_median_ns"])
     return _DEVICE_NOISE + _HOST_NOISE * on_host
 
 

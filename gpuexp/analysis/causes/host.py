@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuexp.analysis import stats
 from gpuexp.analysis.causes.rule import Cause, Observation
-from gpuexp.analysis.detect import Shift
+from gpuexp.analysis.detect import GapCost, Shift
 from gpuexp.analysis.series import Indices, Series
 from gpuexp.analysis.stats import Floats
 from gpuexp.analysis.words import time_text
@@ -124,6 +124,17 @@ def _faults_changed(series: Series, shift: Shift) -> str | None:
     return "Page faults go from {:,.0f} to {:,.0f} a call.".format(*counts)
 
 
+def _faults_after_gap(series: Series, cost: GapCost) -> str | None:
+    hot = np.flatnonzero((series["position"] != 0) & (series["seq"] > 0))
+    extra_ns = _typical_fault_time(series, series.after_gap) - _typical_fault_time(series, hot)
+    faults = stats.median(series.count_at("minor_faults", series.after_gap))
+    return (
+        f"It takes {faults:,.0f} page faults, which a hot one does not."
+        if extra_ns >= cost.excess_ns / 2
+        else None
+    )
+
+
 def _reuse_memory(series: Series) -> list[str]:
     if series.axes.get("args.dest") == "fresh":
         return ["args.dest=reused"]
@@ -140,5 +151,6 @@ PAGE_FAULTS = Cause(
         f"took about {stats.median(series.count_at('minor_faults', calls)):,.0f} page faults"
     ),
     level=_in_every_call(_typical_fault_time, "on {faults:,.0f} page faults, by estimate"),
+    gap=_faults_after_gap,
     shift=_faults_changed,
 )
