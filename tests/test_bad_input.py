@@ -59,6 +59,7 @@ def test_on_the_command_line(work, capsys, words, expected):
     [
         ("grid:\n\top: h2d", 2, "a tab"),
         ("grid:\n  op: h2d\n  gap: 0\n  gap: 1", 4, "duplicate key 'gap' (first on line 3)"),
+        ("description: a\ngrid:\xa0\n  op: h2d", 2, "a no-break space"),
         ("grid:\n  op: h2d\n  gap: 0,5", 3, "Write [0, 5] for several values, or 0.5 for one"),
         ("grid:\n  op: h2d\n  shape: [512, 384]", 3, "write 512x384; for several write [[512], [384]]"),
         ("grid:\n  op: h2d\n  dtpye: half", 3, "Did you mean 'dtype'?"),

@@ -93,6 +93,11 @@ def test_text_stays_text_in_the_terminal(hostile):
     assert "\x1b[1m" in coloured and "[red]a[/red]" in coloured and "\x1b[31m" not in coloured
 
 
+def test_units_survive_an_ascii_locale(work):
+    work.env |= {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    assert "µs" in work.cli("show", REFERENCE / "idle_gap/H200").stdout
+
+
 def test_another_file_type_is_refused(work):
     assert (
         "must end in .html or .md"

@@ -24,7 +24,9 @@ def _complain(message: str) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
+            # An ASCII locale is rarely meant, and would make "µs" read "?s".
+            encoding = "utf-8" if stream.encoding.lower() in ("ascii", "ansi_x3.4-1968") else None
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     for name in ("SIGTERM", "SIGHUP"):
         # nohup has SIGHUP ignored, and it stays so.
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:

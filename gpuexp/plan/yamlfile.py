@@ -152,7 +152,14 @@ def parse(text: str, source: str) -> Node:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         shown = lines[line - 1] if line <= len(lines) else ""
-        if "\t" in shown:
+        start = error.context_mark.line + 1 if error.context_mark else line
+        pasted = next((at for at in range(start, min(line, len(lines)) + 1) if "\xa0" in lines[at - 1]), None)
+        if pasted:
+            line, message = (
+                pasted,
+                "a no-break space, as in text from a web page. Replace it with a plain one.",
+            )
+        elif "\t" in shown:
             message = "a tab. YAML indents with spaces only: replace it."
         else:
             message = (
