@@ -36,6 +36,26 @@ def test_a_transfer_that_fills_the_link_gets_little_allowance_for_the_host():
     assert result.high / result.low < 1.08
 
 
+def test_a_slow_spell_of_the_host_is_not_taken_for_a_difference_between_runs():
+    def point(*process_medians_us):
+        logs = np.log(process_medians_us)
+        blank = dict.fromkeys(("path", "device_median_ns"))
+        return blank | {
+            "wall_geomean_ns": np.exp(logs.mean()),
+            "wall_spread": logs.std(ddof=1),
+            "processes": 5,
+        }
+
+    def judged(baseline, candidate):
+        estimate = ratios.unpaired(baseline, candidate, "wall", across_runs=True)
+        return ratios.verdict(estimate, *ratios.intervals([estimate])[0], ratios.THRESHOLD)
+
+    # Two runs of one op, a few seconds apart on a shared machine.
+    calm, restless = (32.6, 32.4, 32.4, 32.2, 32.2), (75.9, 66.1, 70.7, 70.4, 33.4)
+    assert judged(point(*calm), point(*restless)) == "inconclusive"
+    assert judged(point(*calm), point(*(1.25 * each for each in calm))) == "slower"
+
+
 def test_along_an_axis_with_either_baseline_and_fail_on(work):
     run = REFERENCE / "conv_neighbors/H200"
     verdicts = {each["candidate"]: each["verdict"] for each in work.json("compare", run, "--by", "variant")}

@@ -32,27 +32,30 @@ class Estimate:
 def unpaired(baseline: Row, candidate: Row, clock: str, *, across_runs: bool) -> Estimate:
     """Welch's test on the per-process log medians."""
     log_ratio = math.log(candidate[f"{clock}_geomean_ns"] / baseline[f"{clock}_geomean_ns"])
-    sides = [(row[f"{clock}_spread"], row["processes"]) for row in (baseline, candidate)]
-    processes = min(count for _, count in sides)
-    if processes < 2 or any(spread is None for spread, _ in sides):
+    sides = (baseline, candidate)
+    processes = min(row["processes"] for row in sides)
+    if processes < 2 or any(row[f"{clock}_spread"] is None for row in sides):
         return Estimate(log_ratio, math.nan, 1, 1)
-    variance = sum(spread**2 / count for spread, count in sides)
-    doubt = sum((spread**2 / count) ** 2 / (count - 1) for spread, count in sides)
-    if across_runs:
-        variance += sum(_run_noise(row, clock) ** 2 for row in (baseline, candidate))
+    variance = doubt = 0.0
+    for row in sides:
+        on_host = _host_share(row, clock) if across_runs else 0.0
+        # A host's slow spell outlasts several processes, so its part of their spread does not average out.
+        seen = row[f"{clock}_spread"] ** 2 * (1 / row["processes"] + on_host)
+        unseen = (_DEVICE_NOISE + _HOST_NOISE * on_host) ** 2 if across_runs else 0.0
+        variance += seen + unseen
+        doubt += seen**2 / (row["processes"] - 1)
     return Estimate(
         log_ratio, math.sqrt(variance), min(variance**2 / doubt, 1e6) if doubt else 1e6, processes
     )
 
 
-def _run_noise(row: Row, clock: str) -> float:
-    on_host = 0.0 if clock in ("device", "kernel") else 1.0
+def _host_share(row: Row, clock: str) -> float:
+    if clock in ("device", "kernel"):
+        return 0.0
     # A blocking transfer has no device time, but it cannot have crossed the link faster than the ceiling.
     crosses = row["path"] in ("h2d", "d2h") and row["ceiling_gbps"] and row["gbps"]
     device_ns = row["device_median_ns"] or (row["bytes"] / row["ceiling_gbps"] if crosses else None)
-    if clock == "wall" and device_ns:
-        on_host = max(0.0, 1 - device_ns / row["wall_median_ns"])
-    return _DEVICE_NOISE + _HOST_NOISE * on_host
+    return max(0.0, 1 - device_ns / row["wall_median_ns"]) if clock == "wall" and device_ns else 1.0
 
 
 def round_medians(rows: Rows, clock: str) -> dict[tuple[float, float], float]:
