@@ -14,8 +14,8 @@ from gpuexp.store.columns import STEADY, WARMUP
 from gpuexp.timing.devices import open_device
 from gpuexp.timing.recording import AT
 from gpuexp.timing.sampler import Sampler
+from gpuexp.timing.stretch_clock import wall_clock_for
 from gpuexp.timing.subject import Subject
-from gpuexp.timing.wall_clock import WallClock, WitnessedWallClock
 
 
 def plain_loop_ns(call, count: int) -> float:
@@ -41,7 +41,7 @@ def with_and_without_evidence(values: dict, calls: int, rounds: int) -> tuple[fl
     device = open_device(values["device"])
     device.start()
     sampler, subject = Sampler(device, Heartbeat()), Subject(Point(values), device, 0)
-    clocks = WallClock(device), WitnessedWallClock(device)
+    clocks = wall_clock_for(device, evidence=False), wall_clock_for(device, evidence=True)
     medians = np.empty((rounds, 2))
     for turn in range(rounds):
         for which in (turn % 2, 1 - turn % 2):

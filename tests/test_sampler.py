@@ -15,6 +15,7 @@ from gpuexp.timing.device_clock import DeviceClock
 from gpuexp.timing.kernel_clock import activities_by_mark
 from gpuexp.timing.recording import AT
 from gpuexp.timing.sampler import Sampler
+from gpuexp.timing.stretch_clock import StretchClock
 from gpuexp.timing.subject import Subject
 from gpuexp.timing.wall_clock import WallClock, WitnessedWallClock
 
@@ -55,10 +56,11 @@ def test_flush_gap_and_backlog_come_in_order_and_the_gap_once_a_burst(monkeypatc
     assert order(monkeypatch, clock, 4, gap=9.0, burst=2, cache="cold", backlog=0.001) == f"{burst} {burst}"
 
 
-def test_the_loop_makes_no_garbage_and_never_takes_the_users_collection():
+@pytest.mark.parametrize("clock_type", [WitnessedWallClock, StretchClock])
+def test_the_loop_makes_no_garbage_and_never_takes_the_users_collection(clock_type):
     device = ScriptedDevice()
     subject = Subject(Point({"device": "cpu", "setup": "kept = []", "stmt": "pass"}), device, 0)
-    taker, clock = Sampler(device, Heartbeat()), WitnessedWallClock(device)
+    taker, clock = Sampler(device, Heartbeat()), clock_type(device)
     taker.take(subject, clock, 10, STEADY)
     gc.collect()
     taker.take(subject, clock, 20_000, STEADY)

@@ -18,9 +18,9 @@ from gpuexp.timing.device_clock import DeviceClock
 from gpuexp.timing.gate import GateUnavailable
 from gpuexp.timing.kernel_clock import profile_subject
 from gpuexp.timing.sampler import Sampler
+from gpuexp.timing.stretch_clock import wall_clock_for
 from gpuexp.timing.subject import Op, Subject
 from gpuexp.timing.verify import verify
-from gpuexp.timing.wall_clock import WallClock, WitnessedWallClock
 
 _LACKS_DTYPE = re.compile(r"not implemented for '|does not support \w+ dtypes|[Uu]nsupported (input )?dtype")
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|ALLOC_FAILED", re.IGNORECASE)
@@ -127,7 +127,7 @@ class _Group:
 
     def _wall_rounds(self) -> None:
         task, settings = self.task, self.task.settings
-        clock = WitnessedWallClock(self.device) if settings.evidence else WallClock(self.device)
+        clock = wall_clock_for(self.device, evidence=settings.evidence)
         with contextlib.closing(clock):
             for done, index in enumerate(self._shuffled(list(task.points))):
                 self._progress(0, 0.25, done / len(task.points))

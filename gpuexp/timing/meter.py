@@ -30,7 +30,7 @@ _SCHEDULER = [AT.system_cpu_ns, AT.voluntary_switches, AT.involuntary_switches, 
 
 class Meter:
     def __init__(self) -> None:
-        self._gc_started = self._gc_ns = 0
+        self._gc_started = self.gc_ns = 0
         self._gc_generation = NULL
         gc.callbacks.append(self._on_collection)
         self._has_usage = sys.platform == "linux"
@@ -42,7 +42,7 @@ class Meter:
         if phase == "start":
             self._gc_started = time.perf_counter_ns()
         else:
-            self._gc_ns += time.perf_counter_ns() - self._gc_started
+            self.gc_ns += time.perf_counter_ns() - self._gc_started
             self._gc_generation = max(self._gc_generation, info["generation"])
 
     def prepare(self, block: NDArray[np.int64]) -> None:
@@ -62,12 +62,12 @@ class Meter:
                 self._new_wait_ns(usage)
             if collecting:
                 gc.enable()
-        self._gc_ns = 0
+        self.gc_ns = 0
         self._gc_generation = NULL
 
     def store(self, cells: memoryview, row: int, wall_ns: int, after_gap: bool) -> None:
-        if self._gc_ns:
-            cells[row + AT.gc_ns] = self._gc_ns
+        if self.gc_ns:
+            cells[row + AT.gc_ns] = self.gc_ns
             cells[row + AT.gc_generation] = self._gc_generation
         if self._has_usage:
             collecting = gc.isenabled()

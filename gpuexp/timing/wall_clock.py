@@ -98,10 +98,7 @@ class WitnessedWallClock(WallClock):
         meter.store(cells, row, wall_ns, after_gap)
         if type(value) is Tensor:
             cells[row + AT.result_numel] = value.numel()
-        typical = subject.typical_ns[stage] or wall_ns
-        # Falls at once and rises slowly: a spike does not hide the next, and a step is not read for long.
-        subject.typical_ns[stage] = min(wall_ns, typical + typical // 8 + 1)
-        is_slow = wall_ns > typical + typical // 4 + 30_000
+        is_slow = subject.note_call(stage, wall_ns)
         if self._rested_row != NULL and self._burst_goes_on(subject, cells, row):
             return value
         if exact or is_slow or (row + subject.row_cells >= len(cells) and self._is_due(cells, row)):
