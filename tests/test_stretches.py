@@ -53,3 +53,9 @@ def test_a_fault_in_an_ordinary_call_is_its_own_or_null_and_never_zero():
 def test_code_that_faults_often_is_read_call_by_call(period):
     faults = rows_of(f"if i % {period} == 0: {TOUCH}")[1000:, AT.minor_faults]
     assert np.mean(faults[::period] >= 1) > 0.9
+
+
+def test_storing_the_rows_does_not_push_the_op_onto_fresh_pages(work):
+    run = work.run("stmt=x.sin().cos() + x", "shape=1024", "processes=1", "rounds=60", "samples=6000")
+    steady = run.samples.to_pandas().query("phase == 'steady'")
+    assert steady[steady.minor_faults > 0]["round"].nunique() < 10

@@ -11,6 +11,9 @@ WIDTH = len(RECORDED)
 # A column's offset in a row: `cells[row + AT.wall_ns]`.
 AT = SimpleNamespace(**{column.name: offset for offset, column in enumerate(RECORDED)})
 
+# A small allocation for each round would push the op's own buffers along the heap, onto fresh pages.
+_ROOM_ROWS = 4096
+
 _SUMMED = [
     offset
     for name, offset in vars(AT).items()
@@ -23,11 +26,17 @@ class Recording:
     def __init__(self, stages: int) -> None:
         self._stages = stages
         self._blocks: list[NDArray[np.int64]] = []
+        self._room = np.empty((0, stages, WIDTH), dtype=np.int64)
 
     def reserve(self, calls: int) -> NDArray[np.int64]:
         """Room for the next calls, as calls by stages by columns, all null."""
-        self._blocks.append(np.full((calls, self._stages, WIDTH), NULL, dtype=np.int64))
-        return self._blocks[-1]
+        if calls > len(self._room):
+            room = max(calls, _ROOM_ROWS // self._stages)
+            self._room = np.empty((room, self._stages, WIDTH), dtype=np.int64)
+        block, self._room = self._room[:calls], self._room[calls:]
+        block.fill(NULL)
+        self._blocks.append(block)
+        return block
 
     def rows(self, names: list[str]) -> dict[str, NDArray[np.int64]]:
         """The finished calls of each stage, and of their total."""
