@@ -11,7 +11,7 @@ WIDTH = len(RECORDED)
 # A column's offset in a row: `cells[row + AT.wall_ns]`.
 AT = SimpleNamespace(**{column.name: offset for offset, column in enumerate(RECORDED)})
 
-# A small allocation for each round would push the op's own buffers along the heap, onto fresh pages.
+# Anything kept for each round, even a view, would push the op's own buffers along the heap onto fresh pages.
 _ROOM_ROWS = 4096
 
 _SUMMED = [
@@ -25,22 +25,24 @@ _HIGHEST = [AT.first_in_process, AT.gc_generation, AT.busy_at_stop]
 class Recording:
     def __init__(self, stages: int) -> None:
         self._stages = stages
-        self._blocks: list[NDArray[np.int64]] = []
+        self._full: list[NDArray[np.int64]] = []
         self._room = np.empty((0, stages, WIDTH), dtype=np.int64)
+        self._used = 0
 
     def reserve(self, calls: int) -> NDArray[np.int64]:
         """Room for the next calls, as calls by stages by columns, all null."""
-        if calls > len(self._room):
+        if self._used + calls > len(self._room):
+            self._full.append(self._room[: self._used])
             room = max(calls, _ROOM_ROWS // self._stages)
-            self._room = np.empty((room, self._stages, WIDTH), dtype=np.int64)
-        block, self._room = self._room[:calls], self._room[calls:]
+            self._room, self._used = np.empty((room, self._stages, WIDTH), dtype=np.int64), 0
+        block = self._room[self._used : self._used + calls]
+        self._used += calls
         block.fill(NULL)
-        self._blocks.append(block)
         return block
 
     def rows(self, names: list[str]) -> dict[str, NDArray[np.int64]]:
         """The finished calls of each stage, and of their total."""
-        calls = np.concatenate(self._blocks or [self.reserve(0)])
+        calls = np.concatenate([*self._full, self._room[: self._used]])
         calls = calls[calls[:, -1, AT.start_ns] != NULL]
         rows = {name: calls[:, stage] for stage, name in enumerate(names)}
         return rows if names == [""] else rows | {"total": _total(calls)}
