@@ -21,6 +21,7 @@ def refusal(work, capsys, words):
     ("words", "expected"),
     [
         ("op=h2d +dtpye=float16", "unknown key 'dtpye'. Did you mean 'dtype'?"),
+        ("op=h2d device=gpu:1", "Did you mean 'cuda:1'?"),
         ("op=h2dd", "Did you mean 'h2d'?"),
         ("op=h2d dtype=flaot16", "Did you mean 'float16'?"),
         ("+sweep=h2d_cpy", "Did you mean 'h2d_copy'?"),
@@ -58,6 +59,7 @@ def test_on_the_command_line(work, capsys, words, expected):
     ("text", "line", "expected"),
     [
         ("grid:\n\top: h2d", 2, "a tab"),
+        ("grid:\n  op: h2d\n  shape: 1,024", 3, "[[1], [024]] for several values, or 1024 or 1x024"),
         ("grid:\n  op: h2d\n  gap: 0\n  gap: 1", 4, "duplicate key 'gap' (first on line 3)"),
         ("description: a\ngrid:\xa0\n  op: h2d", 2, "a no-break space"),
         ("grid:\n  op: h2d\n  gap: 0,5", 3, "Write [0, 5] for several values, or 0.5 for one"),

@@ -144,3 +144,13 @@ def test_one_interval_covers_95_percent_and_many_rarely_give_any_false_verdict()
 )
 def test_verdicts(ratio, low, high, processes, verdict):
     assert ratios.verdict(Estimate(math.log(ratio), 0, 1, processes), low, high, 0.05) == verdict
+
+
+def test_queued_work_is_not_booked_to_the_host():
+    results = gpuexp.compare(REFERENCE / "async_sum/H200", by="variant")
+    behind = {
+        each.axes["sync"]: each.host_part_ns
+        for each in results
+        if each.candidate == "after_matmul" and "item" not in each.axes["stmt"]
+    }
+    assert behind["after"] is None and 0 < behind["both"] < 1e6

@@ -57,7 +57,7 @@ def test_an_interrupted_run_says_so_and_resume_guards_it(work):
     machine.write_text(original)
     source = module.read_text()
     module.write_text(source.replace("1", "22"))
-    assert "'mine' has changed" in work.cli("resume", "run", status=2).stderr
+    assert "'mine.py' has changed" in work.cli("resume", "run", status=2).stderr
     module.write_text(source)
 
     assert "partial" not in work.cli("resume", "run").stdout

@@ -150,3 +150,9 @@ def test_every_torch_dtype_that_is_listed_has_its_true_size():
     from gpuexp.plan.dtypes import ITEMSIZE
 
     assert {name: getattr(torch, name).itemsize for name in ITEMSIZE} == ITEMSIZE
+
+
+def test_an_exclusion_of_typed_values_is_mentioned(work):
+    words = ("+sweep=h2d_copy", "shape=1MiB,64MiB", "dtype=fp16", "gap=0,10ms", "dry_run=true")
+    assert "removes 8 of 16 points" in work.cli(*words).stderr
+    assert not work.cli("+sweep=h2d_copy", "dry_run=true").stderr

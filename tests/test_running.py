@@ -38,7 +38,10 @@ def test_show_prints_what_the_run_printed(main_sweep):
     folder = run.path.relative_to(work.path)
     assert work.cli("show", folder).stdout == done.stdout and str(folder) in done.stdout
     header = next(line for line in done.stdout.splitlines() if line.startswith("shape"))
-    assert header.split()[:5] == ["shape", "dtype", "gap", "non_blocking", "median"] and "GB/s" in header
+    assert (
+        header.split()[:6] == ["shape", "dtype", "pinned", "gap", "non_blocking", "median"]
+        and "GB/s" in header
+    )
     assert work.json("show", folder) == run.points.to_pylist()
 
 
@@ -316,3 +319,7 @@ def test_each_example_runs_small(work, example):
         f"+sweep={example}", "--config-dir", ROOT / "examples/conf", *SMALL, *SMALLER.get(example, [])
     )
     assert all(point["n"] == 4 or point["pinned"] for point in run.points.to_pylist())
+
+
+def test_the_table_names_the_point_that_was_measured_when_the_other_is_skipped(work):
+    assert "\n8 " in work.run("op=sum", "shape=8,900GiB", *SMALL).printed

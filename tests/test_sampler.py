@@ -9,7 +9,7 @@ from scripted import ScriptedDevice
 
 from gpuexp.plan.point import Point
 from gpuexp.runner.tasks import Heartbeat
-from gpuexp.store.columns import BLOCKS, NULL, OTHER_STREAM, STEADY
+from gpuexp.store.columns import BLOCKS, NULL, OTHER_STREAM, STEADY, WARMUP
 from gpuexp.timing import alarm, sampler, wall_clock
 from gpuexp.timing.device_clock import DeviceClock
 from gpuexp.timing.kernel_clock import activities_by_mark
@@ -150,3 +150,19 @@ def test_a_launch_that_the_profiler_does_not_trace_still_counts_for_its_call():
         flush,
     ]
     assert activities_by_mark(trace) == {0: [inside]}
+
+
+def test_lead_in_calls_have_no_gap_and_are_stored_as_warm_up(monkeypatch):
+    events = []
+    device = ScriptedDevice(events)
+    subject = Subject(Point({"device": "cpu", "stmt": "note(i)", "gap": 9.0, "burst": 2}), device, 0)
+    subject.namespace["note"] = events.append
+    monkeypatch.setattr(sampler.time, "sleep", lambda seconds: events.append("gap") if seconds > 1 else None)
+    clock = WitnessedWallClock(device)
+    steady = Sampler(device, Heartbeat()).take(subject, clock, 4, STEADY, 0, lead_in=2)
+    clock.close()
+    assert [event for event in events if event != "sync"] == [0, 1, "gap", 2, 3, "gap", 4, 5]
+    assert steady[:, 0, AT.seq].tolist() == [2, 3, 4, 5]
+    rows = subject.recording.rows([""])[""]
+    assert rows[:, AT.phase].tolist() == [WARMUP] * 2 + [STEADY] * 4
+    assert rows[:, AT.position].tolist() == [NULL, NULL, 0, 1, 0, 1]

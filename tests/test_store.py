@@ -105,3 +105,9 @@ def test_reading_runs_never_imports_torch(work, words):
     assert done.returncode == 0 and "torch" not in {
         line.rpartition("|")[2].strip() for line in done.stderr.splitlines()
     }
+
+
+def test_a_stray_copy_of_a_samples_file_is_not_counted(work):
+    folder = shutil.copytree(REFERENCE / "cold_start/H200", work.path / "run")
+    shutil.copy(folder / "samples/g00000-p000.parquet", folder / "samples/g00000-p000 (1).parquet")
+    assert len(gpuexp.load(folder).samples) == len(gpuexp.load(REFERENCE / "cold_start/H200").samples)

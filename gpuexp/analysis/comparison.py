@@ -228,6 +228,12 @@ def _differences(base: Row, other: Row) -> dict[str, list[Any]]:
     return found | _state_differences(base["process_state"], other["process_state"])
 
 
+def _is_host_and_own_work(row: Row) -> bool:
+    """The wall time lacks the device's without a closing sync, and holds queued work without an opening one."""
+    may_be_busy = row["backlog_s"] or (row["sync"] == "after" and (row["before"] or row["after"]))
+    return row["sync"] in ("both", "after") and not may_be_busy
+
+
 def _split(base: Row, other: Row) -> tuple[float | None, float | None, float | None]:
     """The device's part is the change in its own time. The host's is the rest of the change in wall time."""
     walls = base["wall_median_ns"], other["wall_median_ns"]
@@ -237,7 +243,6 @@ def _split(base: Row, other: Row) -> tuple[float | None, float | None, float | N
     for clock in ("device", "kernel"):
         ours, theirs = base[f"{clock}_median_ns"], other[f"{clock}_median_ns"]
         if ours and theirs:
-            # Without a closing sync the wall time does not contain the device's.
-            contained = change is not None and all(row["sync"] in ("both", "after") for row in (base, other))
+            contained = change is not None and _is_host_and_own_work(base) and _is_host_and_own_work(other)
             return (change - (theirs - ours) if contained else None), theirs - ours, theirs / ours
     return None, None, None

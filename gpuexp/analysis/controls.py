@@ -82,6 +82,8 @@ def judge(finding: Finding, median_ns: float | None, rerun: Side, control: Side)
     )
     if share >= 0.5 and agree:
         return replace(finding, status="confirmed", effect=effect)
+    if symptom == "spikes" and before > 1.5 * expected["spikes"]:
+        return replace(finding, effect=f"{effect} Other spikes could hide the effect, so it decides nothing.")
     if share < 0.25 and not persists:
         return replace(finding, status="ruled_out", effect=effect)
     why = "The control did not remove the cause's evidence" if persists else "That is part of the excess only"

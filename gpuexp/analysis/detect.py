@@ -49,6 +49,36 @@ def _local_medians(values: Floats) -> Floats:
     return np.repeat(highest, [size] * (blocks - 1) + [len(values) - size * (blocks - 1)])
 
 
+def _lower_level(values: Floats) -> float | None:
+    """Where calls keep switching between two levels, the median is no guide to what a call should take."""
+    if len(values) < 20:
+        return None
+    low, high = np.sort(values)[[len(values) // 4, len(values) * 3 // 4]]
+    if high < max(3 * low, low + _LEAST_SPIKE_NS):
+        return None
+    between = np.mean((values > 1.5 * low) & (values < high / 1.5))
+    switches = np.count_nonzero(np.diff(values > (low + high) / 2))
+    return float(low) if between < 0.15 and switches >= max(8, len(values) // 10) else None
+
+
+def _spikes_among(series: Series, calls: Indices) -> tuple[Indices, Floats]:
+    values = series.wall[calls]
+    if low := _lower_level(values):
+        excess, least = values - low, np.full(len(calls), max(low, _LEAST_SPIKE_NS))
+    else:
+        typical = _local_medians(values)
+        excess = values - typical
+        least = np.maximum(typical / 2, max(_LEAST_SPIKE_NS, 8 * stats.median(np.abs(excess))))
+    # A warm-up call is expected to be somewhat slow, and so is a round's first: other code has had the caches.
+    is_cool = (series.at("phase", calls) != STEADY) | (
+        np.diff(series.at("round", calls), prepend=np.nan) != 0
+    )
+    is_spike = (excess > least) & (
+        ~is_cool | (excess > 1_000_000 + 2 * np.minimum(values - excess, 1_000_000))
+    )
+    return calls[is_spike], excess[is_spike]
+
+
 def spikes(series: Series) -> Stalls:
     wall = series.wall
     is_ordinary = series["phase"] != FIRST
@@ -59,15 +89,8 @@ def spikes(series: Series) -> Stalls:
         is_ordinary[calls] = False
     found: list[tuple[Indices, Floats]] = [(np.empty(0, np.intp), np.empty(0))]
     for calls in series.by_process(np.flatnonzero(is_ordinary)):
-        values = wall[calls]
-        if values.max() - values.min() > _LEAST_SPIKE_NS:
-            typical = _local_medians(values)
-            excess = values - typical
-            least = max(_LEAST_SPIKE_NS, 8 * stats.median(np.abs(excess)))
-            is_spike = excess > np.maximum(typical / 2, least)
-            # A warm-up call is expected to be somewhat slow.
-            is_spike &= (excess > 1_000_000) | (series.at("phase", calls) == STEADY)
-            found.append((calls[is_spike], excess[is_spike]))
+        if np.ptp(wall[calls]) > _LEAST_SPIKE_NS:
+            found.append(_spikes_among(series, calls))
     for calls in by_position:
         typical_ns = stats.median(wall[calls])
         late = calls[wall[calls] > 3 * typical_ns + 1_000_000]
@@ -118,8 +141,10 @@ class Shift:
 
 
 def shift(series: Series) -> Shift | None:
-    processes = [calls for calls in series.by_process(series.steady) if len(calls) >= 40]
-    if not processes or series.point["gap_s"]:
+    # With a gap, only calls at one place in their bursts are alike.
+    alike = series.after_gap if series.point["gap_s"] else series.steady
+    processes = [calls for calls in series.by_process(alike) if len(calls) >= 40]
+    if not processes:
         return None
     blocks = min(20, min(map(len, processes)) // 5)
     cut = [calls[: len(calls) // blocks * blocks].reshape(blocks, -1) for calls in processes]
@@ -131,14 +156,19 @@ def shift(series: Series) -> Shift | None:
     sizes = np.arange(1, blocks)
     gaps = (level.sum() - np.cumsum(level)[:-1]) / (blocks - sizes) - np.cumsum(level)[:-1] / sizes
     split = int(np.argmax(gaps**2 * sizes * (blocks - sizes))) + 1
-    changes = (logs[:, split:].mean(axis=1) - logs[:, :split].mean(axis=1)) * np.sign(gaps[split - 1])
     explained = gaps[split - 1] ** 2 * split * (blocks - split) / blocks / max(level.var() * blocks, 1e-12)
-    # A host's speed wanders by itself. With few processes to agree, only a large change counts.
-    least = math.log(1.2 if len(logs) >= 5 else 1.4 if len(logs) >= 3 else 2.5)
-    if np.mean(changes > least) < 0.8 or explained < 0.65:
-        return None
     is_step = abs(level[min(split + 1, blocks - 1)] - level[max(split - 2, 0)]) > 0.8 * abs(gaps[split - 1])
     before, after = (split, split) if is_step else (blocks // 5, blocks - blocks // 5)
+    rising = logs * np.sign(gaps[split - 1])
+    first, last = rising[:, :before], rising[:, after:]
+    # A host's speed wanders by itself. With few processes to agree, only a large change counts.
+    least = math.log(1.2 if len(logs) >= 5 else 1.4 if len(logs) >= 3 else 2.5)
+    # It also comes back by itself, which a lasting change does not.
+    lasts = np.mean(last[:, :, None] > first[:, None, :] + least / 2, axis=(1, 2)) >= 0.9
+    if np.mean(lasts & (last.mean(axis=1) - first.mean(axis=1) > least)) < 0.8:
+        return None
+    if explained < (0.65 if is_step else 0.5):
+        return None
     early, late = (
         np.concatenate([calls[part].ravel() for calls in cut]) for part in (slice(before), slice(after, None))
     )
@@ -160,7 +190,7 @@ class GapCost:
         return self.cold_ns - self.hot_ns
 
 
-def gap_cost(series: Series) -> GapCost | None:
+def gap_cost(series: Series, drift: Shift | None) -> GapCost | None:
     if not len(series.after_gap):
         return None
     if twin := series.twin(gap=0.0) or series.twin(gap=0.0, wait="sleep"):
@@ -175,6 +205,8 @@ def gap_cost(series: Series) -> GapCost | None:
         stats.median(series.at(clock, series.after_gap)) for clock in ("wall_ns", "call_ns")
     )
     agree = np.mean(series.process_medians(series.after_gap) > 1.1 * hot_ns) >= 0.8
-    if not agree or not cold_ns - hot_ns > max(2000, hot_ns / 4):
+    # The hot calls came earlier, so a level that moves by as much would pass for the gap's cost.
+    moved_ns = abs(drift.late_ns - drift.early_ns) if drift and (twin or series.point["burst"] == 1) else 0
+    if not agree or not cold_ns - hot_ns > max(2000, hot_ns / 4, moved_ns):
         return None
     return GapCost(cold_ns, hot_ns, cold_call_ns - hot_call_ns, hot_ns - hot_call_ns)

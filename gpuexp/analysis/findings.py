@@ -8,7 +8,7 @@ import numpy as np
 from gpuexp.analysis import detect, stats
 from gpuexp.analysis.causes import CAUSES, UNEXPLAINED, history, startup
 from gpuexp.analysis.causes.rule import Cause, Observation
-from gpuexp.analysis.detect import Stalls
+from gpuexp.analysis.detect import Shift, Stalls
 from gpuexp.analysis.series import Indices, Series
 from gpuexp.analysis.stats import Floats
 from gpuexp.analysis.words import counted, range_text, time_text
@@ -73,9 +73,10 @@ def attribute(series: Series, stalls: Stalls, causes: Iterable[Cause] = CAUSES.v
 def findings_of(series: Series, spikes: list[Claim]) -> list[Finding]:
     if series.point["stage"] == "total":  # each stage speaks for itself
         return []
-    seen = [*_first_call(series), *_spikes(series, spikes)]
+    seen = [*_first_call(series, spikes), *_spikes(series, spikes)]
     if len(series.steady):
-        lasting = [*_gap(series), *_shift(series)]
+        shift = detect.shift(series)
+        lasting = [*_gap(series, shift), *_shift(series, shift)]
         # A cause that took the gap or the shift would count the same time again as a level.
         others = [cause for cause in CAUSES.values() if all(cause is not taken for taken, _ in lasting)]
         seen += lasting + [
@@ -127,13 +128,21 @@ def _thread_state(series: Series, calls: Indices) -> str:
     )
 
 
-def _first_call(series: Series) -> Iterator[tuple[Cause, Observation]]:
+def _recurs(series: Series, first: Claim, spikes: list[Claim]) -> bool:
+    """A long stall that later calls have too, with as little evidence, is not a matter of being first."""
+    excess_ns = stats.median(first.excess_ns)
+    later = (claim.excess_ns for claim in spikes if claim.cause is UNEXPLAINED)
+    alike = sum(np.count_nonzero(np.abs(each / excess_ns - 1) < 0.25) for each in later)
+    return excess_ns > 1e7 and int(alike) >= max(2, len(first.calls))
+
+
+def _first_call(series: Series, spikes: list[Claim]) -> Iterator[tuple[Cause, Observation]]:
     if not (stalls := detect.slow_first_calls(series)):
         return
     claims = attribute(series, stalls, [CAUSES[name] for name in _FIRST_CALL_CAUSES])
     claim = max(claims, key=lambda each: len(each.calls))
     later_ns = stats.median(series.wall[claim.calls] - claim.excess_ns)
-    if claim.cause is UNEXPLAINED:
+    if claim.cause is UNEXPLAINED and not _recurs(series, claim, spikes):
         if not later_ns:
             return
         cause = startup.NEW_SHAPE if startup.ran_at_another_shape(series) else startup.FIRST_USE
@@ -151,9 +160,18 @@ def _first_call(series: Series) -> Iterator[tuple[Cause, Observation]]:
     )
 
 
+def _without_small_ones(claim: Claim) -> Claim:
+    """Where a few long stalls are nearly all of the time, the machine's hiccups would blur their period."""
+    is_long = claim.excess_ns > claim.excess_ns.max() / 10
+    share = claim.excess_ns[is_long].sum() / claim.excess_ns.sum()
+    if share < 0.9:
+        return claim
+    return Claim(claim.cause, claim.calls[is_long], claim.excess_ns[is_long], claim.covered_ns * share)
+
+
 def _spikes(series: Series, claims: list[Claim]) -> Iterator[tuple[Cause, Observation]]:
     total_ns = series.wall.sum() - series.wall[series.first].sum()
-    for claim in claims:
+    for claim in map(_without_small_ones, claims):
         walls, worst_ns = series.wall[claim.calls], claim.excess_ns.max()
         typical_ns = stats.median(walls - claim.excess_ns)
         # Every machine hiccups. A finding needs a real share of the time, or one stall that anyone would see.
@@ -165,22 +183,20 @@ def _spikes(series: Series, claims: list[Claim]) -> Iterator[tuple[Cause, Observ
             yield _observed(series, claim, "spikes", what + (f", one {every}." if every else "."))
 
 
-def _gap(series: Series) -> Iterator[tuple[Cause, Observation]]:
-    if not (cost := detect.gap_cost(series)):
+def _gap(series: Series, shift: Shift | None) -> Iterator[tuple[Cause, Observation]]:
+    if not (cost := detect.gap_cost(series, shift)):
         return
     what = f"After {duration_text(series.point['gap_s'])} of {series.point['wait']} a call takes "
     what += f"{time_text(cost.cold_ns)}, against {time_text(cost.hot_ns)} hot."
     claims = ((cause, why) for cause in CAUSES.values() if cause.gap and (why := cause.gap(series, cost)))
-    clocks = {None: "The GPU's clocks were not read", "": "The GPU's clocks did not fall"}.get(
-        history.lowered_clock(series)
-    )
-    cause, why = next(claims, (UNEXPLAINED, f"{clocks}, and the call's time is not the host's alone."))
-    covered = min(1.0, cost.in_call_ns / cost.excess_ns) if cause is history.IDLE_HOST else None
+    cause, why = next(claims, (UNEXPLAINED, history.why_not_idle(series, cost)))
+    is_split = cause is history.IDLE_HOST and series.on_gpu
+    covered = min(1.0, cost.in_call_ns / cost.excess_ns) if is_split else None
     yield cause, Observation(f"{what} {why}", cost.excess_ns, len(series.after_gap), "gap", covered)
 
 
-def _shift(series: Series) -> Iterator[tuple[Cause, Observation]]:
-    if shift := detect.shift(series):
+def _shift(series: Series, shift: Shift | None) -> Iterator[tuple[Cause, Observation]]:
+    if shift:
         cause, why = next((c, why) for c in CAUSES.values() if c.shift and (why := c.shift(series, shift)))
         change_ns = abs(shift.late_ns - shift.early_ns)
         yield cause, Observation(f"{shift.text}. {why}", change_ns, round(shift.lost_ns / change_ns), "shift")

@@ -13,6 +13,8 @@ from gpuexp.plan.overrides import Overrides
 from gpuexp.plan.settings import SETTINGS, Settings
 from gpuexp.plan.yamlfile import Node
 
+_LEAST_CALLS_PER_ROUND = 10
+
 
 @dataclass(frozen=True)
 class Experiment:
@@ -116,6 +118,9 @@ def merge(files: list[Layer], presets: list[Layer], overrides: Overrides) -> Exp
             chosen.pop(key, None)
         else:
             raise BadInput(f"~{key}: the experiment's grid and settings do not set '{key}'.")
+    # A round's first calls are slow. With no warm-up calls to open it, it needs enough others for a median.
+    if "rounds" not in chosen and chosen.get("warmup") is not None and chosen.get("samples"):
+        chosen["rounds"] = max(1, min(Settings.rounds, chosen["samples"] // _LEAST_CALLS_PER_ROUND))
     description = files[-1].description if files else ""
     return Experiment(
         overrides.groups.get("sweep"), description, grid, variants, exclude, Settings(**chosen), origins

@@ -90,11 +90,14 @@ class Point:
         return frozenset().union(*(code_names(key, value) for key, value in self.values.items()))
 
 
-def code_names(key: str, value: Any) -> frozenset[str]:
+def code_sources(key: str, value: Any) -> list[str]:
     if not value or key not in axes.AXES or not axes.AXES[key].is_code:
-        return frozenset()
-    sources = json.loads(value).values() if key == "stages" else [value]
-    return frozenset().union(*map(code.names, sources))
+        return []
+    return list(json.loads(value).values()) if key == "stages" else [value]
+
+
+def code_names(key: str, value: Any) -> frozenset[str]:
+    return frozenset().union(*map(code.names, code_sources(key, value)))
 
 
 def gpu_index(device: str) -> int | None:

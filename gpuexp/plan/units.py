@@ -132,6 +132,8 @@ def device(text: str) -> str:
         return name
     if match := re.fullmatch(r"cuda:([0-9]{1,3})", name):
         return f"cuda:{int(match[1])}"
+    if name.partition(":")[0] == "gpu":
+        raise BadInput(f"unknown device '{text[:80]}'. Did you mean '{name[:80].replace('gpu', 'cuda')}'?")
     raise unknown("device", text, ("auto", "cpu", "cuda", "cuda:1"))
 
 

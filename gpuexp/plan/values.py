@@ -139,8 +139,11 @@ def _value(axis: Axis, item: Node, raw: Any) -> Any:
         and not axis.name.startswith("env.")
         and not raw.endswith(".npy")
     ):
-        listed = ", ".join(part.strip() for part in raw[:60].split(","))
+        parts = [part.strip() for part in raw[:60].split(",")]
+        listed = ", ".join(f"[{part}]" if axis.name == "shape" and part.isdigit() else part for part in parts)
         one = raw.replace(",", "x" if axis.name == "shape" else ".")[:60]
+        if re.fullmatch(r"[1-9][0-9]?,[0-9]{3}", raw):
+            one = f"{raw.replace(',', '')} or {one}"
         either = f", or {one} for one" if re.fullmatch(r"[0-9]+,[0-9]+ ?\w*", raw) else ""
         raise BadInput(f"'{raw[:60]}' is ambiguous. Write [{listed}] for several values{either}.")
     return axis.parse(raw)

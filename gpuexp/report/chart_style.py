@@ -60,8 +60,8 @@ def size_axis(sizes: Iterable[int]) -> dict[str, Any]:
     }
 
 
-def by_kind(field: str, kinds: Sequence[str], colours: Sequence[str] = COLOURS) -> dict[str, Any]:
-    """Colour and shape for the values of a field, in one legend."""
+def by_kind(field: str, kinds: Sequence[str], places: Sequence[int] = ()) -> dict[str, Any]:
+    """Colour and shape for the values of a field, in one legend. `places` fixes each one's; -1 is grey."""
     legend = alt.Legend(
         title=None,
         orient="bottom",
@@ -69,11 +69,11 @@ def by_kind(field: str, kinds: Sequence[str], colours: Sequence[str] = COLOURS) 
         symbolOpacity=1,
         columns=max(1, 100 // (8 + max(map(len, kinds)))),
     )
-    shapes = [SHAPES[(at + at // len(colours)) % len(SHAPES)] for at in range(len(kinds))]
+    places = places or range(len(kinds))
+    colours = [GREY if at < 0 else COLOURS[at % len(COLOURS)] for at in places]
+    shapes = [SHAPES[0 if at < 0 else (at + at // len(COLOURS)) % len(SHAPES)] for at in places]
     return {
-        "color": alt.Color(
-            f"{field}:N", scale=alt.Scale(domain=list(kinds), range=list(colours)), legend=legend
-        ),
+        "color": alt.Color(f"{field}:N", scale=alt.Scale(domain=list(kinds), range=colours), legend=legend),
         "shape": alt.Shape(f"{field}:N", scale=alt.Scale(domain=list(kinds), range=shapes), legend=legend),
     }
 

@@ -6,15 +6,15 @@ from typing import Any
 import altair as alt
 
 from gpuexp.analysis import labels
+from gpuexp.analysis.causes import CAUSES
 from gpuexp.analysis.labels import Row
 from gpuexp.analysis.survey import Survey, key_of
 from gpuexp.analysis.words import digits, range_text, time_text
 from gpuexp.plan.units import bytes_text, duration_text
 from gpuexp.report.blocks import Chart
-from gpuexp.report.chart_data import MOST_POINTS, ORDINARY, ChartData, Record, caption
+from gpuexp.report.chart_data import AFTER_GAP, FIRST_CALL, MOST_POINTS, ORDINARY, ChartData, Record, caption
 from gpuexp.report.chart_style import (
     COLOURS,
-    GREY,
     WIDTH,
     base,
     by_kind,
@@ -26,6 +26,8 @@ from gpuexp.report.chart_style import (
     with_time,
 )
 
+# A kind of call has the same colour and shape in every report.
+_MARKS = ["unexplained", FIRST_CALL, AFTER_GAP, *(name for name, cause in CAUSES.items() if cause.covers)]
 _MOST_LINES = 8
 
 
@@ -66,7 +68,7 @@ def calls_in_order(data: ChartData) -> Chart | None:
             y=alt.Y("ns:Q", **log_axis((call["ns"] for call in calls), "wall time")),
             size=alt.condition(is_ordinary, alt.value(9), alt.value(45)),
             tooltip=tooltip("time", "kind", "process", "seq"),
-            **by_kind("kind", kinds, [GREY, *COLOURS]),
+            **by_kind("kind", kinds, [-1, *(_MARKS.index(kind) + 1 for kind in kinds[1:])]),
         )
         .properties(width=WIDTH, height=130, title=alt.Title(name, fontSize=12, anchor="start"))
         for (dataset, calls), (name, _) in zip(datasets.items(), data.traces, strict=True)

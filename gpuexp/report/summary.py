@@ -53,7 +53,7 @@ def results(run: StoredRun, found: Survey, most_rows: int | None) -> list[Block]
     measured = [row for row in run.rows if row["status"] == "ok"]
     blocks: list[Block] = []
     if measured:
-        blocks.append(_table(measured, found, most_rows))
+        blocks.append(_table(measured, run.rows, found, most_rows))
         if most_rows and len(measured) > most_rows:
             blocks.append(
                 Note(
@@ -64,9 +64,9 @@ def results(run: StoredRun, found: Survey, most_rows: int | None) -> list[Block]
     return blocks + _not_measured(run.rows) + _context(run, measured)
 
 
-def _table(rows: list[Row], found: Survey, most_rows: int | None) -> Table:
+def _table(rows: list[Row], planned: list[Row], found: Survey, most_rows: int | None) -> Table:
     points = [labels.axes_of(row) for row in rows]
-    names = labels.varying(points)
+    names = labels.varying([labels.axes_of(row) for row in planned])
     staged, shown = any(row["stage"] for row in rows), rows[:most_rows]
     names = names or (
         [] if staged else ["variant" if rows[0]["variant"] else "stmt" if rows[0]["stmt"] else "op"]
@@ -186,6 +186,11 @@ def _context(run: StoredRun, measured: list[Row]) -> list[Block]:
         }
         parts = [f"Floors on {device}, not subtracted: {', '.join(floors)}."]
         parts += [f"Ceiling for {path}: {digits(gbps)} GB/s." for path, gbps in ceilings.items()]
+        shown = (each for each in measured if each["device"] == device and each["ceiling_gbps"])
+        if any((each["gbps"] or 0) > 1.1 * each["ceiling_gbps"] for each in shown):
+            parts.append(
+                "A rate above it fits a cache, or the machine was busy when the ceiling was measured."
+            )
         blocks.append(Note(" ".join(parts)))
     if measured:
         row = measured[0]

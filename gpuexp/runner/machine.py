@@ -1,20 +1,18 @@
 """Asks a worker about this machine, and settles a plan on it before anything is written."""
 
-import hashlib
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from gpuexp.errors import BadInput
 from gpuexp.plan.capability import Record, check_devices, gpu_of
 from gpuexp.plan.schedule import Plan
+from gpuexp.runner import sources
 from gpuexp.runner.locks import device_lock
 from gpuexp.runner.progress import Reporter
 from gpuexp.runner.tasks import Calibrate, Died, FindFunctions, Hung, Probe
 from gpuexp.runner.unit import describe_failure
 from gpuexp.runner.workers import Kind, Workers
 from gpuexp.store.columns import FORMAT_VERSION
-from gpuexp.system.privacy import without_home
 
 _TIMEOUT_S = 300
 _CALIBRATED = ("wall_floor_ns", "device_floor_ns", "kernel_floor_ns", "host_dispatch_ns", "page_fault_ns")
@@ -54,13 +52,7 @@ def settle(plan: Plan, machine: Record, workers: Workers, reporter: Reporter) ->
 
 
 def _sources(plan: Plan, workers: Workers) -> dict[str, str]:
-    """Digests of the user's modules and arrays, which must not change between a point's processes."""
-    digests = {}
-    for file in {point["fill"] for point in plan.points if str(point["fill"]).lower().endswith(".npy")}:
-        if not Path(file).expanduser().is_file():
-            raise BadInput(f"fill: '{file}' does not exist. Run from the folder that the sweep started in.")
-        with Path(file).expanduser().open("rb") as content:
-            digests[without_home(file)] = hashlib.file_digest(content, "sha256").hexdigest()
+    digests = sources.arrays(plan.points) | sources.local_modules(plan.points)
     functions = {point.function for point in plan.points if point.function}
     if own := sorted(name for name in functions if not name.startswith("gpuexp.")):
         problems, modules = _ask(workers, FindFunctions(own), "import the op's module")

@@ -1,7 +1,7 @@
 """From overrides to finished runs, by way of Hydra and our sweeper plugin."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hydra._internal.callbacks import Callbacks
@@ -12,8 +12,11 @@ from omegaconf import DictConfig, OmegaConf
 from gpuexp.errors import BadInput
 from gpuexp.plan import compose, overrides
 from gpuexp.plan.catalog import Catalog
+from gpuexp.plan.expand import expand
+from gpuexp.plan.experiment import Experiment
 from gpuexp.plan.schedule import Plan, make_plan
 from gpuexp.runner import cluster, local
+from gpuexp.runner.progress import Reporter
 from gpuexp.runner.shard import run_shard
 from gpuexp.store.folder import Folder
 from gpuexp.store.reader import load
@@ -57,6 +60,19 @@ def config_text(words: Sequence[str], config_dirs: Sequence[str], part: str) -> 
     )
 
 
+def _mention_exclusions(
+    experiment: Experiment, catalog: Catalog, parsed: overrides.Overrides, kept: int
+) -> None:
+    """A sweep's `exclude` also applies to values from the command line, which is easy to overlook."""
+    if any(key in parsed.layer.grid for rule in experiment.exclude for key in rule):
+        total = len(expand(replace(experiment, exclude=[]), catalog))
+        if total > kept:
+            text = (
+                f"The sweep's 'exclude' removes {total - kept:,} of {total:,} points. '~exclude' keeps them."
+            )
+            Reporter().say(text)
+
+
 def sweep(context: HydraContext, config: DictConfig, words: list[str]) -> Swept:
     parsed = overrides.parse(words)
     catalog = Catalog(
@@ -64,6 +80,7 @@ def sweep(context: HydraContext, config: DictConfig, words: list[str]) -> Swept:
     )
     experiment = compose.experiment(context.config_loader, catalog, parsed)
     plan, text = make_plan(experiment, catalog), experiment.to_yaml(omit=("out", "dry_run"))
+    _mention_exclusions(experiment, catalog, parsed, len(plan.points))
     if plan.settings.dry_run:
         return Swept(plan, [])
     if cluster.uses_launcher(config):

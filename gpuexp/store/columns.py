@@ -77,7 +77,7 @@ RECORDED = (
     *_ints(
         counters_span_ns="The time since their last reading, which they cover. Null where they were not read.",
         process_cpu_ns="CPU time of all threads, over the span.",
-        pool_runqueue_ns="The longest that another thread was ready and had no CPU, over the span.",
+        pool_runqueue_ns="The longest that a native thread was ready and had no CPU, over the span.",
         throttled_ns="Time that a cgroup's CPU quota held the process back, over the span.",
         device_mallocs="cudaMalloc calls by torch's allocator, over the span.",
         device_frees="cudaFree calls, over the span.",

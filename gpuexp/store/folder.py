@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -57,7 +58,9 @@ class Folder:
         """By group, in the order of their processes."""
         files: dict[int, list[Path]] = {}
         for file in sorted(self.samples.glob("g[0-9]*-p[0-9]*.parquet")):
-            files.setdefault(int(file.name[1:].partition("-")[0]), []).append(file)
+            # A file-sharing tool may have left a copy beside it, such as "g00000-p000 (1).parquet".
+            if match := re.fullmatch(r"g([0-9]+)-p[0-9]+", file.stem):
+                files.setdefault(int(match[1]), []).append(file)
         return files
 
     @contextlib.contextmanager

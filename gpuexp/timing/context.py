@@ -2,10 +2,12 @@
 
 import builtins
 import functools
+import itertools
 import math
+import sys
 from collections.abc import Callable
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from gpuexp.plan.point import Point
 # Random values repeat after this many, a prime so that no two rows of a matrix are alike. Drawing
 # 256 MiB afresh would cost each point a second in every process.
 _PERIOD = 1_048_573
+_NUMBERS = itertools.count()
 
 
 @functools.lru_cache(maxsize=16)
@@ -42,8 +45,12 @@ class Context:
         self.fill: str = point["fill"] or "random"
         self.args = SimpleNamespace(**point.family("args"))
         self.seed = seed
-        # The names that the point's code sees and sets.
-        self.namespace: dict[str, Any] = {"__name__": "__gpuexp__", "torch": torch, "np": np, "i": 0}
+        # The names that the point's code sees and sets. torch.compile, dataclasses and pickle look for them
+        # in sys.modules.
+        self._module_name = f"__gpuexp_{next(_NUMBERS)}__"
+        sys.modules[self._module_name] = module = ModuleType(self._module_name)
+        self.namespace: dict[str, Any] = vars(module)
+        self.namespace |= {"torch": torch, "np": np, "i": 0}
         self.namespace["__builtins__"] = vars(builtins)  # torch's C code imports through the caller's globals
         self.namespace |= {"device": device, "dtype": self.dtype, "shape": self.shape, **vars(self.args)}
         # An op may set these.
@@ -52,6 +59,11 @@ class Context:
         self.path: str | None = "memory"
         self.check: Callable[[], None] | None = None
         self.strides: tuple[int, ...] | None = None
+
+    def close(self) -> None:
+        """The namespace's functions refer back to it, which would keep its tensors alive."""
+        sys.modules.pop(self._module_name, None)
+        self.namespace.clear()
 
     @property
     def i(self) -> int:

@@ -31,17 +31,25 @@ class _OtherThreads:
     """The run-queue waits of torch's pool. A call waits for its slowest thread."""
 
     def __init__(self) -> None:
-        self._own = str(threading.get_native_id())
+        own = str(threading.get_native_id())
+        self._seen = {own}
         self._threads: dict[str, tuple[int, int]] = {}
-        self._available = Path(_TASKS, self._own, "schedstat").exists()
+        self._available = Path(_TASKS, own, "schedstat").exists()
+
+    def _follow(self, name: str) -> None:
+        # A thread that Python started is no part of the pool, and the call may have nothing to do with it.
+        if len(self._threads) >= 256 or any(str(each.native_id) == name for each in threading.enumerate()):
+            return
+        if (file := open_kernel_file(f"{_TASKS}/{name}/schedstat")) is not None:
+            self._threads[name] = (file, 0)
 
     def longest_wait_ns(self) -> int:
         if not self._available:
             return NULL
         for name in os.listdir(_TASKS):  # noqa: PTH208 (a third of the cost of Path.iterdir)
-            is_new = name != self._own and name not in self._threads and len(self._threads) < 256
-            if is_new and (file := open_kernel_file(f"{_TASKS}/{name}/schedstat")) is not None:
-                self._threads[name] = (file, 0)
+            if name not in self._seen:
+                self._seen.add(name)
+                self._follow(name)
         longest = 0
         for name, (file, before) in list(self._threads.items()):
             try:

@@ -83,14 +83,19 @@ class _Group:
                 self._retire(index, self.live[index].outcome)
         return self.result
 
-    def _shuffled(self, indices: list[int]) -> list[int]:
-        """Variants of one case stay together: pairing cancels only the drift that is slower than their distance."""
+    def _cases(self, indices: list[int]) -> list[dict[str | None, int]]:
+        """Points that differ in their variant alone."""
         cases: list[dict[str | None, int]] = []
         for index in sorted(indices):
             variant = self.task.points[index].variant
             if not cases or variant in cases[-1]:
                 cases.append({})
             cases[-1][variant] = index
+        return cases
+
+    def _shuffled(self, indices: list[int]) -> list[int]:
+        """Variants of one case stay together: pairing cancels only the drift that is slower than their distance."""
+        cases = self._cases(indices)
         self.shuffler.shuffle(cases)
         return [index for case in cases for index in self.shuffler.sample(list(case.values()), len(case))]
 
@@ -139,15 +144,16 @@ class _Group:
                     self._check_state(index, "setup", "before", "stmt", "stages", "after")
                     known = task.known.get(index, Outcome()).calls_per_round
                     subject.outcome.calls_per_round = known or pacing.calls_per_round(subject, task)
+            for case in self._cases([index for index in self.live if index not in task.known]):
+                pacing.even_out([self.live[index] for index in case.values()])
             for round_index in range(settings.rounds if "wall" in settings.clocks else 0):
                 for done, index in enumerate(order := self._shuffled(list(self.live))):
                     self._progress(0.25, 0.9, (round_index + done / len(order)) / settings.rounds)
                     with self._charged_to(index):
                         subject = self.live[index]
                         if calls := pacing.wall_calls(subject, task, round_index):
-                            if lead_in := pacing.lead_in_calls(subject, task):
-                                self.sampler.take(subject, clock, lead_in, WARMUP, round_index)
-                            block = self.sampler.take(subject, clock, calls, STEADY, round_index)
+                            lead_in = pacing.lead_in_calls(subject, task)
+                            block = self.sampler.take(subject, clock, calls, STEADY, round_index, lead_in)
                             if not round_index:
                                 subject.note_times(block)
 
@@ -176,7 +182,8 @@ class _Group:
             ):
                 with self._charged_to(index):
                     subject = self.live[index]
-                    if clock.is_decided(subject) and pacing.lead_in_calls(subject, self.task):
+                    is_shared = len(self.task.points) > 1
+                    if clock.is_decided(subject) and is_shared and pacing.lead_in_calls(subject, self.task):
                         self.sampler.take(subject, clock, 1, WARMUP, round_index)
                     while not clock.is_decided(subject):
                         self.sampler.take(subject, clock, 1, WARMUP, round_index)
@@ -235,4 +242,4 @@ class _Group:
         if subject := self.live.pop(index, None):
             for stage, rows in subject.recording.rows(subject.stage_names).items():
                 self.result.rows[index, stage] = rows
-            subject.namespace.clear()  # its functions refer back to it, which would keep the tensors alive
+            subject.context.close()

@@ -60,6 +60,16 @@ def calls_per_round(subject: Subject, task: Measure) -> int:
     return burst * max(1, int(min(bursts, most / rounds / burst)))
 
 
+def even_out(variants: list[Subject]) -> None:
+    """Variants of a similar cost get equal counts, or code whose state grows would differ by its count."""
+    fewest: dict[int, int] = {}
+    for subject in sorted(variants, key=lambda each: each.outcome.calls_per_round or 0):
+        calls, burst = subject.outcome.calls_per_round or 0, subject.point["burst"]
+        if calls > 2 * fewest.get(burst, 0):
+            fewest[burst] = calls
+        subject.outcome.calls_per_round = fewest.get(burst, calls)
+
+
 def wall_calls(subject: Subject, task: Measure, round_index: int) -> int:
     samples = task.settings.samples
     if samples is None:
@@ -77,10 +87,10 @@ def device_calls(subject: Subject, task: Measure, round_index: int) -> int:
 
 
 def lead_in_calls(subject: Subject, task: Measure) -> int:
-    """Warm-up calls at the start of a round, since the other points have had the caches meanwhile."""
-    if task.settings.warmup is not None or len(task.points) == 1:
+    """Warm-up calls at the start of a round, since the harness and other points have had the caches."""
+    if task.settings.warmup is not None:
         return 0
-    return 2 if subject.cost_s < 1e-3 else 1 if subject.cost_s < 2e-2 else 0
+    return 4 if subject.cost_s < 1e-4 else 2 if subject.cost_s < 1e-3 else 1 if subject.cost_s < 2e-2 else 0
 
 
 def _share(calls: int, burst: int, rounds: int, round_index: int) -> int:

@@ -11,6 +11,7 @@ import torch
 
 from gpuexp.errors import Unsupported
 from gpuexp.plan.point import Point
+from gpuexp.system.host import usable_cpus
 from gpuexp.system.privacy import anonymous
 
 _ATTENTION = ("flash", "mem_efficient", "cudnn", "math")
@@ -54,13 +55,20 @@ def _readable(read: Callable[[], Any]) -> Any:
         return None
 
 
+def _collector() -> str:
+    # Python 3.12 starts with a few hundred objects frozen. torch alone has far more.
+    return "disabled" if not gc.isenabled() else "frozen" if gc.get_freeze_count() > 10_000 else "enabled"
+
+
 def found() -> dict[str, Any]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         casts = [kind for kind in ("cpu", "cuda") if torch.is_autocast_enabled(kind)]
         return {
             "threads": torch.get_num_threads(),
-            "gc": "enabled" if gc.isenabled() else "disabled",
+            "cpus": len(usable_cpus()),
+            "gc": _collector(),
+            "gc_thresholds": list(gc.get_threshold()),
             "tf32_matmul": _readable(lambda: torch.backends.cuda.matmul.allow_tf32),
             "tf32_cudnn": _readable(lambda: torch.backends.cudnn.allow_tf32),
             "matmul_precision": _readable(torch.get_float32_matmul_precision),
@@ -81,8 +89,4 @@ def found() -> dict[str, Any]:
 
 
 def found_for(point: Point) -> dict[str, Any]:
-    state = found()
-    # Python 3.12 starts with a few hundred objects frozen. torch alone has far more.
-    if state["gc"] == "enabled" and gc.get_freeze_count() > 10_000:
-        state["gc"] = "frozen"
-    return state | {"env": {name: anonymous(os.environ.get(name, "")) for name in point.family("env")}}
+    return found() | {"env": {name: anonymous(os.environ.get(name, "")) for name in point.family("env")}}

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuexp.runner.tasks import Heartbeat
-from gpuexp.store.columns import NULL, STEADY
+from gpuexp.store.columns import NULL, STEADY, WARMUP
 from gpuexp.timing.devices import Device
 from gpuexp.timing.recording import AT, WIDTH
 from gpuexp.timing.subject import Subject
@@ -40,27 +40,37 @@ class Sampler:
         self._beats = heartbeat.cells
 
     def take(
-        self, subject: Subject, clock: Clock, calls: int, phase: int, round_index: int = NULL
+        self,
+        subject: Subject,
+        clock: Clock,
+        calls: int,
+        phase: int,
+        round_index: int = NULL,
+        lead_in: int = 0,
     ) -> NDArray[np.int64]:
-        """Makes the calls and returns their rows. The loop allocates nothing that the collector counts."""
+        """Makes the calls and returns their rows. The loop allocates nothing that the collector counts.
+
+        `lead_in` warm-up calls come first, in the same loop: what runs between two loops cools the caches.
+        """
         point, device, beats, namespace = subject.point, self.device, self._beats, subject.namespace
         # Only steady calls come in bursts after gaps, or a 5 s gap would be paid for every warm-up call.
         gap, burst = (point["gap"], point["burst"]) if phase == STEADY else (0.0, 1)
         wait = spin if point["wait"] == "spin" else time.sleep
         cold, before, stages = point["cache"] == "cold", subject.before, len(subject.calls)
 
-        block = subject.recording.reserve(calls)
+        block = subject.recording.reserve(lead_in + calls)
         block[:, :, AT.phase] = phase
+        block[:lead_in, :, AT.phase] = WARMUP
         block[:, :, AT.round] = round_index
         block[:, :, AT.first_in_process] = 0
-        block[:, :, AT.seq] = subject.seq + np.arange(calls)[:, None]
+        block[:, :, AT.seq] = subject.seq + np.arange(len(block))[:, None]
         if phase == STEADY:
-            block[:, :, AT.position] = np.arange(calls)[:, None] % burst
+            block[lead_in:, :, AT.position] = np.arange(calls)[:, None] % burst
         clock.prepare(block)
         cells = memoryview(block.reshape(-1))  # type: ignore[arg-type]
 
         row = 0
-        for index in range(calls):
+        for index in range(-lead_in, calls):
             beats[Heartbeat.BEATS] += 1
             namespace["i"] = subject.seq
             if before:
@@ -69,7 +79,7 @@ class Sampler:
                 device.flush_cache()
             after_gap = False
             # With no gap and no burst there is nothing to start, and draining would defeat sync=none.
-            if (gap or burst > 1) and not index % burst:
+            if (gap or burst > 1) and index >= 0 and not index % burst:
                 if device.sync:
                     device.sync()
                 if gap:
@@ -86,4 +96,4 @@ class Sampler:
         # What a point leaves queued, and any error in it, must not fall to the next point.
         if device.sync:
             device.sync()
-        return block
+        return block[lead_in:]

@@ -4,6 +4,7 @@ import ast
 import functools
 import linecache
 import re
+import sysconfig
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +15,12 @@ import torch
 
 from gpuexp.system.privacy import anonymous
 
-_NOT_THE_USERS = (str(Path(__file__).parents[1]), str(Path(torch.__file__).parents[1]), "<frozen")
+_NOT_THE_USERS = (
+    str(Path(__file__).parents[1]),
+    str(Path(torch.__file__).parents[1]),
+    sysconfig.get_path("stdlib"),
+    "<frozen",
+)
 
 
 class _WithoutAnnotations(ast.NodeTransformer):

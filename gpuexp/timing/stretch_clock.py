@@ -4,6 +4,7 @@ A reading between two calls takes caches and predictors from the second: 9% of a
 counter that did not move over a stretch is 0 for each of its calls, so nothing is lost while nothing happens.
 """
 
+import sys
 from time import perf_counter_ns
 from typing import Any
 
@@ -111,12 +112,13 @@ class StretchClock(WitnessedWallClock):
 
     def _has_paused(self, cells: memoryview, last_row: int) -> bool:
         """Whether the thread may have been switched out between two calls."""
-        stop_ns = self._opened_ns
+        stop_ns, shortest_ns, longest_ns = self._opened_ns, sys.maxsize, 0
         for row in range(self._first_row, last_row + WIDTH, WIDTH):
-            if cells[row + AT.start_ns] - stop_ns > _PAUSE_NS:
-                return True
+            between_ns = cells[row + AT.start_ns] - stop_ns
+            shortest_ns, longest_ns = min(shortest_ns, between_ns), max(longest_ns, between_ns)
             stop_ns = cells[row + AT.start_ns] + cells[row + AT.wall_ns]
-        return False
+        # Freeing a call's value may take long every time.
+        return longest_ns > 2 * shortest_ns + _PAUSE_NS
 
     def _forget(self, cells: memoryview, until: int, columns: tuple[int, ...]) -> None:
         for row in range(self._first_row, until, WIDTH):

@@ -27,8 +27,16 @@ def slow_above_ns(typical_ns: int) -> int:
 class Subject:
     def __init__(self, point: Point, device: Device, seed: int, op: Op | None = None) -> None:
         self.point = point
-        self.context = context = Context(point, device.torch_device, seed)
-        self.namespace = context.namespace
+        self.context = Context(point, device.torch_device, seed)
+        self.namespace = self.context.namespace
+        try:
+            self._set_up(device, seed, op)
+        except BaseException:
+            self.context.close()
+            raise
+
+    def _set_up(self, device: Device, seed: int, op: Op | None) -> None:
+        point, context = self.point, self.context
         torch.default_generator.manual_seed(seed)
         if point.kind == "cuda":
             torch.cuda.manual_seed_all(seed)  # waits until CUDA is started

@@ -13,6 +13,8 @@ from gpuexp.analysis.words import time_text
 from gpuexp.store.columns import BLOCKS
 
 _LEAST_NEIGHBOR_EFFECT = 0.03
+# Cold caches have cost short calls up to about 0.25 ms. This leaves room for slower hosts and thread pools.
+_MOST_COLD_NS = 1_000_000
 # NVML's reasons that mean a limit was hit. Idling and set clocks are the other bits.
 _LIMITS = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 
@@ -42,9 +44,25 @@ def _idle_device(series: Series, cost: GapCost) -> str | None:
     return f"Over the gap {fell}." if fell and on_device else None
 
 
+def _beyond_cold_caches(series: Series, cost: GapCost) -> str | None:
+    if stats.median(series.count_at("pool_runqueue_ns", series.after_gap)) > max(cost.excess_ns / 5, 500_000):
+        return "Other threads had to wait for a CPU, which covers only part of it."
+    if cost.in_call_ns > _MOST_COLD_NS + 5 * cost.hot_ns:
+        return "That is more than cold caches cost, and no evidence covers it."
+    return None
+
+
+def why_not_idle(series: Series, cost: GapCost) -> str:
+    clocks = {None: "were not read", "": "did not fall"}.get(lowered_clock(series), "fell")
+    on_device = f"The GPU's clocks {clocks}, and the call's time is not the host's alone."
+    return _beyond_cold_caches(series, cost) or on_device
+
+
 def _idle_host(series: Series, cost: GapCost) -> str | None:
+    if _beyond_cold_caches(series, cost):
+        return None
     if not series.on_gpu:
-        return "No GPU is involved."
+        return "No GPU is involved, and no counter covers it."
     if cost.in_call_ns < cost.excess_ns / 2 or _call_holds_device_time(series, cost):
         return None
     clocks = ", and the GPU's clocks did not fall" if lowered_clock(series) == "" else ""

@@ -12,6 +12,7 @@ from gpuexp.analysis.stats import Floats
 from gpuexp.analysis.words import time_text
 
 _HUGE_PAGE_NS = 500_000
+_MANY_FAULTS = 2000
 
 
 def _in_every_call(time_ns: Callable[[Series], float], what: str) -> Callable[[Series], Observation | None]:
@@ -30,6 +31,27 @@ def _in_every_call(time_ns: Callable[[Series], float], what: str) -> Callable[[S
     return level
 
 
+def _after_gap(column: str, what: str) -> Callable[[Series, GapCost], str | None]:
+    def gap(series: Series, cost: GapCost) -> str | None:
+        lost_ns = stats.median(series.count_at(column, series.after_gap))
+        hot = np.flatnonzero((series["position"] != 0) & (series["seq"] > 0))
+        extra_ns = lost_ns - np.nan_to_num(stats.median(series.count_at(column, hot)))
+        # A counter that covers the gap too counts only if it is of the cost's own size.
+        return f"It spends {time_text(lost_ns)} {what}." if 0.5 <= extra_ns / cost.excess_ns < 1.5 else None
+
+    return gap
+
+
+def _with_the_level(column: str, what: str) -> Callable[[Series, Shift], str | None]:
+    def changed(series: Series, shift: Shift) -> str | None:
+        early, late = (stats.median(series.count_at(column, calls)) for calls in (shift.early, shift.late))
+        if not (late - early) / (shift.late_ns - shift.early_ns) >= 0.5:
+            return None
+        return f"A call's time {what} goes from {time_text(early)} to {time_text(late)}."
+
+    return changed
+
+
 def _fewer_threads(series: Series) -> list[str]:
     return [] if series.point["threads"] == 1 else ["threads=1"]
 
@@ -44,6 +66,8 @@ GC = Cause(
         " or ".join(f"{generation:.0f}" for generation in np.unique(series.at("gc_generation", calls)))
     ),
     level=_in_every_call(lambda series: series.typical("gc_ns"), "in the collector"),
+    gap=_after_gap("gc_ns", "in the collector"),
+    shift=_with_the_level("gc_ns", "in the collector"),
 )
 
 
@@ -64,6 +88,8 @@ CPU_THROTTLE = Cause(
     covers=lambda series, calls, excess_ns: series.count_at("throttled_ns", calls),
     held=lambda series, calls: "was held back by the cgroup's CPU quota",
     level=_in_every_call(_throttled_share, "held back by the cgroup's CPU quota"),
+    gap=_after_gap("throttled_ns", "held back by the cgroup's CPU quota"),
+    shift=_with_the_level("throttled_ns", "held back by the cgroup's CPU quota"),
 )
 
 
@@ -86,6 +112,8 @@ PREEMPTED = Cause(
     covers=_waited_for_cpu,
     held=lambda series, calls: "waited in the run queue for a CPU",
     level=_in_every_call(_always_waiting, "waiting in the run queue"),
+    gap=_after_gap("pool_runqueue_ns", "with a thread of its pool in the run queue"),
+    shift=_with_the_level("runqueue_ns", "in the run queue"),
 )
 
 
@@ -114,6 +142,16 @@ def _typical_fault_time(series: Series, calls: Indices | None = None) -> float:
     calls = series.steady[:5000] if calls is None else calls
     faults = series.count_at("minor_faults", calls)
     return stats.median(_fault_time(series, calls, faults)) if faults.any() else 0.0
+
+
+def _steady_fault_time(series: Series) -> float:
+    """So many faults in every call are of small, recycled pages. Any further kernel time is the call's work."""
+    faults = series.typical("minor_faults")
+    return (
+        faults * (series.point["page_fault_ns"] or 0)
+        if faults > _MANY_FAULTS
+        else _typical_fault_time(series)
+    )
 
 
 def _faults_changed(series: Series, shift: Shift) -> str | None:
@@ -150,7 +188,7 @@ PAGE_FAULTS = Cause(
     held=lambda series, calls: (
         f"took about {stats.median(series.count_at('minor_faults', calls)):,.0f} page faults"
     ),
-    level=_in_every_call(_typical_fault_time, "on {faults:,.0f} page faults, by estimate"),
+    level=_in_every_call(_steady_fault_time, "on {faults:,.0f} page faults, by estimate"),
     gap=_faults_after_gap,
     shift=_faults_changed,
 )

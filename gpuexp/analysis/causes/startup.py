@@ -69,6 +69,10 @@ def _new_size(series: Series, calls: Indices, excess_ns: Floats) -> Floats:
     _, firsts, kinds, totals = np.unique(sizes, return_index=True, return_inverse=True, return_counts=True)
     slow = np.bincount(kinds[calls], minlength=len(totals))
     is_new = np.isin(calls, firsts[2 * slow <= totals]) & ~np.isnan(sizes[calls])
+    # On the CPU, preparing for a shape is work. A thread that slept was waiting for something else.
+    if not series.on_gpu:
+        slept = series.count_at("voluntary_switches", calls) > series.count_at("major_faults", calls)
+        is_new &= ~(slept & (series.at("thread_cpu_ns", calls) < series.wall[calls] / 2) & (excess_ns > 1e7))
     return np.where(is_new, excess_ns, 0)
 
 

@@ -1,0 +1,56 @@
+"""Digests of the user's files that a plan reads, which must not change between a point's processes."""
+
+import ast
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpuexp.errors import BadInput
+from gpuexp.plan import axes
+from gpuexp.plan.point import Point, code_sources
+from gpuexp.system.privacy import without_home
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+def arrays(points: list[Point]) -> dict[str, str]:
+    digests = {}
+    for name in {point["fill"] for point in points if str(point["fill"]).lower().endswith(".npy")}:
+        if not (file := Path(name).expanduser()).is_file():
+            raise BadInput(f"fill: '{name}' does not exist. Run from the folder that the sweep started in.")
+        digests[without_home(name)] = _digest(file)
+    return digests
+
+
+def _imports(source: str | bytes, package: list[str]) -> Iterator[str]:
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):  # the point fails on it, with the user's line
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) + 1 - node.level] if node.level else []
+            yield from (".".join(filter(None, [*base, node.module, alias.name])) for alias in node.names)
+
+
+def local_modules(points: list[Point]) -> dict[str, str]:
+    """The working folder's modules that the points import, directly or not. None of them is executed."""
+    keys = [name for name, axis in axes.AXES.items() if axis.is_code]
+    code = {(key, point[key]) for point in points for key in keys}
+    wanted = [name for each in code for source in code_sources(*each) for name in _imports(source, [])]
+    wanted += {point.function.partition(":")[0] for point in points if point.function}
+    digests: dict[str, str] = {}
+    while wanted:
+        parts = wanted.pop().split(".")
+        for depth in range(1, len(parts) + 1) if parts[0] != "gpuexp" else ():
+            folder = Path(*parts[:depth])
+            for file in (folder / "__init__.py", Path(f"{folder}.py")):
+                if file.as_posix() not in digests and file.is_file():
+                    digests[file.as_posix()] = _digest(file)
+                    wanted += _imports(file.read_bytes(), list(file.parent.parts))
+    return digests
