@@ -114,3 +114,8 @@ def test_other_spikes_do_not_rule_a_cause_out():
         ).status
 
     assert (status(1e5, 0), status(1e5, 1e5), status(1e6, 2e6)) == ("confirmed", "ruled_out", "observed")
+
+
+def test_the_first_touch_of_a_buffer_is_no_new_shape(work):
+    run = work.run("op=h2d", "args.dest=reused", "shape=64MiB,96MiB", "threads=1", "processes=3", "samples=3")
+    assert "new_shape" not in {each.cause for each in gpuexp.explain(run)}

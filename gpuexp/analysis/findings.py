@@ -145,7 +145,7 @@ def _first_call(series: Series, spikes: list[Claim]) -> Iterator[tuple[Cause, Ob
     if claim.cause is UNEXPLAINED and not _recurs(series, claim, spikes):
         if not later_ns:
             return
-        cause = startup.NEW_SHAPE if startup.ran_at_another_shape(series) else startup.FIRST_USE
+        cause = startup.of_first_call(series, claim.calls, claim.excess_ns)
         claim = Claim(cause, claim.calls, claim.excess_ns, 0.0)
     walls = series.wall[claim.calls]
     took = (

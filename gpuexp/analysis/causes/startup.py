@@ -40,14 +40,22 @@ def first_call_details(series: Series, calls: Indices) -> str:
 
 FIRST_USE = Cause(
     "first_use",
-    "The process had not run this code before: it loaded kernels, set up libraries and allocated.",
+    "The point had not run in this process: it loaded kernels, set up libraries or touched new memory.",
     "Make one untimed call at start-up.",
     check=lambda series: ["prime=call"],
     held=lambda series, calls: f"ran this code for the first time{first_call_details(series, calls)}",
 )
 
 
-def ran_at_another_shape(series: Series) -> bool:
+def of_first_call(series: Series, calls: Indices, excess_ns: Floats) -> Cause:
+    """The first touch of a point's own buffer has nothing to do with its shape being new."""
+    faults_ns = series.count_at("minor_faults", calls).sum() * (series.point["page_fault_ns"] or 0)
+    writes_host_memory = not series.on_gpu or series.point["path"] == "d2h"
+    is_first_touch = writes_host_memory and faults_ns > excess_ns.sum() / 5
+    return NEW_SHAPE if not is_first_touch and _ran_at_another_shape(series) else FIRST_USE
+
+
+def _ran_at_another_shape(series: Series) -> bool:
     """Whether, in most processes, the same code had already run with only the shape different."""
     own = dict(zip(series.at("process", series.first), series.at("start_ns", series.first), strict=True))
     earlier = set()
