@@ -36,24 +36,25 @@ def test_a_transfer_that_fills_the_link_gets_little_allowance_for_the_host():
     assert result.high / result.low < 1.08
 
 
-def test_a_slow_spell_of_the_host_is_not_taken_for_a_difference_between_runs():
-    def point(*process_medians_us):
+def verdict_across_runs(*sides):
+    def point(process_medians_us, loop_ns=None, cpu="one model"):
         logs = np.log(process_medians_us)
-        blank = dict.fromkeys(("path", "device_median_ns"))
-        return blank | {
-            "wall_geomean_ns": np.exp(logs.mean()),
-            "wall_spread": logs.std(ddof=1),
-            "processes": 5,
-        }
+        row = {"wall_geomean_ns": np.exp(logs.mean()), "wall_spread": logs.std(ddof=1), "processes": 5}
+        host = {"host_loop_ns": loop_ns, "cpu_name": cpu, "python_version": "3"}
+        return row | host | dict.fromkeys(("path", "device_median_ns"))
 
-    def judged(baseline, candidate):
-        estimate = ratios.unpaired(baseline, candidate, "wall", across_runs=True)
-        return ratios.verdict(estimate, *ratios.intervals([estimate])[0], ratios.THRESHOLD)
+    estimate = ratios.unpaired(*(point(*side) for side in sides), "wall", across_runs=True)
+    return ratios.verdict(estimate, *ratios.intervals([estimate])[0], ratios.THRESHOLD)
 
-    # Two runs of one op, a few seconds apart on a shared machine.
-    calm, restless = (32.6, 32.4, 32.4, 32.2, 32.2), (75.9, 66.1, 70.7, 70.4, 33.4)
-    assert judged(point(*calm), point(*restless)) == "inconclusive"
-    assert judged(point(*calm), point(*(1.25 * each for each in calm))) == "slower"
+
+def test_a_slow_spell_of_the_host_is_not_taken_for_a_difference_between_runs():
+    # Runs of one op, some seconds apart on a shared machine.
+    calm = np.array([32.6, 32.4, 32.4, 32.2, 32.2])
+    restless, slow = [75.9, 66.1, 70.7, 70.4, 33.4], [66.5, 63.7, 63.4, 63.7, 63.4]
+    assert verdict_across_runs([calm], [restless]) == "inconclusive"
+    assert verdict_across_runs([calm, 4500], [slow, 7500]) == "inconclusive"
+    assert verdict_across_runs([calm, 4500], [slow, 7500, "another model"]) == "slower"
+    assert verdict_across_runs([calm, 4500], [1.25 * calm, 4500]) == "slower"
 
 
 def test_along_an_axis_with_either_baseline_and_fail_on(work):
@@ -92,6 +93,7 @@ def test_matching_ignores_and_names_what_is_constant_in_each_run_and_lists_the_r
         "slower",
         ["float32", "float64"],
     )
+    assert all(loop_ns > 0 for loop_ns in gpuexp.load("a").points["host_loop_ns"].to_pylist())
     assert [each.point for each in result.unmatched] == [
         "args.n=1",
         "args.n=4",

@@ -222,9 +222,10 @@ def _state_differences(ours: str | None, theirs: str | None) -> dict[str, list[A
 
 def _differences(base: Row, other: Row) -> dict[str, list[Any]]:
     found = {name: [base[name], other[name]] for name in _CONTEXT if base[name] != other[name]}
-    speeds = [row["host_dispatch_ns"] for row in (base, other)]
-    if all(speeds) and max(speeds) > 1.15 * min(speeds):
-        found["host_dispatch_ns"] = speeds
+    speed = "host_loop_ns" if base["host_loop_ns"] and other["host_loop_ns"] else "host_dispatch_ns"
+    times_ns = [row[speed] for row in (base, other)]
+    if all(times_ns) and max(times_ns) > 1.15 * min(times_ns):
+        found[speed] = [round(each) for each in times_ns]
     return found | _state_differences(base["process_state"], other["process_state"])
 
 

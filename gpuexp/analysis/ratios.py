@@ -17,6 +17,8 @@ _ALPHA = 0.05
 # These are standard deviations of a run's log time, for time on the host and time on the device.
 _HOST_NOISE = 0.05
 _DEVICE_NOISE = 0.005
+# And this much of the change in the host's own speed counts as a standard deviation of the ratio.
+_PACE_WEIGHT = 0.8
 
 
 @dataclass(frozen=True)
@@ -36,17 +38,27 @@ def unpaired(baseline: Row, candidate: Row, clock: str, *, across_runs: bool) ->
     processes = min(row["processes"] for row in sides)
     if processes < 2 or any(row[f"{clock}_spread"] is None for row in sides):
         return Estimate(log_ratio, math.nan, 1, 1)
-    variance = doubt = 0.0
-    for row in sides:
-        on_host = _host_share(row, clock) if across_runs else 0.0
+    shares = [_host_share(row, clock) if across_runs else 0.0 for row in sides]
+    pace = _change_of_pace(baseline, candidate) if across_runs else None
+    variance, doubt = (_PACE_WEIGHT * max(shares) * (pace or 0)) ** 2, 0.0
+    for row, on_host in zip(sides, shares, strict=True):
         # A host's slow spell outlasts several processes, so its part of their spread does not average out.
-        seen = row[f"{clock}_spread"] ** 2 * (1 / row["processes"] + on_host)
+        # The change of pace shows most of it.
+        lasting = on_host if pace is None else on_host / 4
+        seen = row[f"{clock}_spread"] ** 2 * (1 / row["processes"] + lasting)
         unseen = (_DEVICE_NOISE + _HOST_NOISE * on_host) ** 2 if across_runs else 0.0
         variance += seen + unseen
         doubt += seen**2 / (row["processes"] - 1)
     return Estimate(
         log_ratio, math.sqrt(variance), min(variance**2 / doubt, 1e6) if doubt else 1e6, processes
     )
+
+
+def _change_of_pace(baseline: Row, candidate: Row) -> float | None:
+    """How much slower the same kind of host ran the same loop, as a logarithm. That is chance, not the code."""
+    is_same_host = all(baseline[name] == candidate[name] for name in ("cpu_name", "python_version"))
+    loops_ns = baseline["host_loop_ns"], candidate["host_loop_ns"]
+    return math.log(loops_ns[1] / loops_ns[0]) if is_same_host and all(loops_ns) else None
 
 
 def _host_share(row: Row, clock: str) -> float:

@@ -29,6 +29,7 @@ class Outcome:
     max_abs_error: float | None = None
     max_rel_error: float | None = None
     process_state: str | None = None
+    host_loop_ns: int | None = None
 
 
 @dataclass(frozen=True)

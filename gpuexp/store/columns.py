@@ -157,6 +157,9 @@ POINTS = (
         start_method="How its workers were made: fork, spawn or inline.",
         process_state="Threads, collector, flags and environment as the worker found them, as JSON.",
     ),
+    *_floats(
+        host_loop_ns="A fixed Python loop, timed after each of the point's rounds: the host's speed then."
+    ),
     *_ints(group="Points of one group shared their workers and rounds."),
     *HARDWARE,
 )

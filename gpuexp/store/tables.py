@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,8 @@ class Tables:
                 if row["status"] == "ok":
                     row["processes"] = min(len(outcomes), self._plan.settings.processes)
                     row |= _times(samples.of(point.id, stage))
+                    loops_ns = [outcome.host_loop_ns for outcome in outcomes if outcome.host_loop_ns]
+                    row["host_loop_ns"] = geometric_mean(loops_ns) if loops_ns else None
                     row |= _work(row, outcomes[0], machine) | _device_time(row, outcomes)
                     kernels += _kernels(row, outcomes)
                 places.append(index)

@@ -4,6 +4,7 @@ import contextlib
 import json
 import random
 import re
+import statistics
 from collections.abc import Iterator
 
 import torch
@@ -13,11 +14,11 @@ from gpuexp.plan import axes
 from gpuexp.plan.point import Point
 from gpuexp.runner.tasks import Heartbeat, Measure, Measured, Outcome, Poisoned, StateLeaks
 from gpuexp.store.columns import NULL, STEADY, WARMUP
-from gpuexp.timing import devices, pacing, process_state, snippets
+from gpuexp.timing import devices, host_speed, pacing, process_state, snippets
 from gpuexp.timing.device_clock import DeviceClock
 from gpuexp.timing.gate import GateUnavailable
 from gpuexp.timing.kernel_clock import profile_subject
-from gpuexp.timing.sampler import Sampler
+from gpuexp.timing.sampler import Clock, Sampler
 from gpuexp.timing.stretch_clock import wall_clock_for
 from gpuexp.timing.subject import Op, Subject
 from gpuexp.timing.verify import verify
@@ -146,16 +147,24 @@ class _Group:
                     subject.outcome.calls_per_round = known or pacing.calls_per_round(subject, task)
             for case in self._cases([index for index in self.live if index not in task.known]):
                 pacing.even_out([self.live[index] for index in case.values()])
-            for round_index in range(settings.rounds if "wall" in settings.clocks else 0):
-                for done, index in enumerate(order := self._shuffled(list(self.live))):
-                    self._progress(0.25, 0.9, (round_index + done / len(order)) / settings.rounds)
-                    with self._charged_to(index):
-                        subject = self.live[index]
-                        if calls := pacing.wall_calls(subject, task, round_index):
-                            lead_in = pacing.lead_in_calls(subject, task)
-                            block = self.sampler.take(subject, clock, calls, STEADY, round_index, lead_in)
-                            if not round_index:
-                                subject.note_times(block)
+            self._steady_rounds(clock)
+
+    def _steady_rounds(self, clock: Clock) -> None:
+        task, settings = self.task, self.task.settings
+        loops_ns: dict[int, list[int]] = {index: [] for index in self.live}
+        for round_index in range(settings.rounds if "wall" in settings.clocks else 0):
+            for done, index in enumerate(order := self._shuffled(list(self.live))):
+                self._progress(0.25, 0.9, (round_index + done / len(order)) / settings.rounds)
+                with self._charged_to(index):
+                    subject = self.live[index]
+                    if calls := pacing.wall_calls(subject, task, round_index):
+                        lead_in = pacing.lead_in_calls(subject, task)
+                        block = self.sampler.take(subject, clock, calls, STEADY, round_index, lead_in)
+                        if not round_index:
+                            subject.note_times(block)
+                        loops_ns[index].append(host_speed.loop_ns())
+        for index, subject in self.live.items():
+            subject.outcome.host_loop_ns = statistics.median_low(loops_ns[index] or [0]) or None
 
     def _has_called(self, but: int) -> bool:
         others = any(subject.seq for index, subject in self.live.items() if index != but)
