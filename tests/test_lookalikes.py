@@ -92,15 +92,15 @@ def test_a_slow_call_keeps_its_evidence_where_values_are_slow_to_free(work):
     assert (stalls.minor_faults > 0).mean() >= 0.7
 
 
-def test_the_first_call_of_a_round_is_not_the_users_spike(work):
+def test_the_first_calls_of_a_round_are_not_the_users_spikes(work):
     def spikes_at_round_starts(series, claims):
-        starts = np.flatnonzero(np.diff(series["round"]) > 0) + 1
+        starts = (np.flatnonzero(np.diff(series["round"]) > 0)[:, None] + [1, 2, 3]).ravel()
         counts.append((sum(np.isin(starts, claim.calls).sum() for claim in claims), len(starts)))
 
     counts = []
     survey(gpuexp.load(REFERENCE / "h2d_spikes/H200").only(), spikes_at_round_starts)
     marked, starts = np.sum(counts, axis=0)
-    assert starts > 100 and marked < starts / 20
+    assert starts > 100 and marked < starts / 50
 
 
 def test_other_spikes_do_not_rule_a_cause_out():

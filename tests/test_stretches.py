@@ -56,6 +56,6 @@ def test_code_that_faults_often_is_read_call_by_call(period):
 
 
 def test_storing_the_rows_does_not_push_the_op_onto_fresh_pages(work):
-    run = work.run("stmt=x.sin().cos() + x", "shape=4096", "rounds=60", "samples=6000")
+    run = work.run("stmt=x.sin().cos() + x", "shape=4096", "threads=1", "rounds=60", "samples=6000")
     steady = run.samples.to_pandas().query("phase == 'steady'")
     assert steady[steady.minor_faults > 0]["round"].nunique() < 30

@@ -15,6 +15,7 @@ from gpuexp.store.columns import FIRST, STEADY
 _LEAST_SPIKE_NS = 50_000
 _BLOCK = 25
 _COOLED_POSITIONS = 8
+_COOL_CALLS = 4
 
 
 @dataclass(frozen=True)
@@ -69,10 +70,10 @@ def _spikes_among(series: Series, calls: Indices) -> tuple[Indices, Floats]:
         typical = _local_medians(values)
         excess = values - typical
         least = np.maximum(typical / 2, max(_LEAST_SPIKE_NS, 8 * stats.median(np.abs(excess))))
-    # A warm-up call is expected to be somewhat slow, and so is a round's first: other code has had the caches.
-    is_cool = (series.at("phase", calls) != STEADY) | (
-        np.diff(series.at("round", calls), prepend=np.nan) != 0
-    )
+    # Warm-up calls are expected to be somewhat slow, and so are a round's first: other code has had the caches.
+    rounds, is_cool = series.at("round", calls), series.at("phase", calls) != STEADY
+    is_cool[:_COOL_CALLS] = True
+    is_cool[_COOL_CALLS:] |= rounds[_COOL_CALLS:] != rounds[:-_COOL_CALLS]
     is_spike = (excess > least) & (
         ~is_cool | (excess > 1_000_000 + 2 * np.minimum(values - excess, 1_000_000))
     )

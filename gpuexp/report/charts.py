@@ -26,8 +26,9 @@ from gpuexp.report.chart_style import (
     with_time,
 )
 
-# A kind of call has the same colour and shape in every report.
-_MARKS = ["unexplained", FIRST_CALL, AFTER_GAP, *(name for name, cause in CAUSES.items() if cause.covers)]
+# A kind of call has the same colour and shape in every report. The usual kinds share neither.
+_USUAL = ("unexplained", FIRST_CALL, AFTER_GAP, "preempted", "gc", "page_faults", "cpu_throttle")
+_MARKS = list(dict.fromkeys([*_USUAL, *(name for name, cause in CAUSES.items() if cause.covers)]))
 _MOST_LINES = 8
 
 
