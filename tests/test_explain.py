@@ -12,7 +12,7 @@ variants:
   asleep: {setup: import time, stmt: "if i % 50 == 25: time.sleep(0.05)"}
   pages: {stmt: "torch.ones(10_000_000 if i % 50 == 25 else 10).sum()"}
   pause: {op: index, gap: 5ms, burst: 20}
-  import: {stmt: "import sqlite3"}
+  import: {stmt: "import slow_to_load"}
   grows: {setup: "seen = []", stmt: "seen += [0] * 100; sum(seen)"}
 processes: 3
 samples: 200
@@ -23,6 +23,7 @@ warmup: 2
 @pytest.fixture(scope="module")
 def planted(new_workspace):
     work = new_workspace("planted")
+    work.write("slow_to_load.py", "import time\ntime.sleep(0.1)\n")
     run = work.sweep(PLANTED)
     return work, run, by(run, "variant"), gpuexp.explain(run)
 

@@ -56,12 +56,13 @@ def test_variants_of_a_similar_cost_get_equal_counts(work):
         """
         grid: {setup: import time}
         variants:
-          a: {stmt: time.sleep(0.004)}
-          b: {stmt: time.sleep(0.005)}
-          slow: {stmt: time.sleep(0.05)}
+          a: {stmt: time.sleep(0.02)}
+          b: {stmt: time.sleep(0.025)}
+          slow: {stmt: time.sleep(0.2)}
         """,
         "processes=1",
         "rounds=2",
+        "budget=400ms",
     )
     counts = {name: point["n"] for name, point in by(run, "variant").items()}
     assert counts["a"] == counts["b"] > 4 * counts["slow"]

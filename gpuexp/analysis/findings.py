@@ -163,7 +163,7 @@ def _first_call(series: Series, spikes: list[Claim]) -> Iterator[tuple[Cause, Ob
 def _without_small_ones(claim: Claim) -> Claim:
     """Where a few long stalls are nearly all of the time, the machine's hiccups would blur their period."""
     is_long = claim.excess_ns > claim.excess_ns.max() / 10
-    share = claim.excess_ns[is_long].sum() / claim.excess_ns.sum()
+    share = float(claim.excess_ns[is_long].sum() / claim.excess_ns.sum())
     if share < 0.9:
         return claim
     return Claim(claim.cause, claim.calls[is_long], claim.excess_ns[is_long], claim.covered_ns * share)
