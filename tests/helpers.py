@@ -71,6 +71,12 @@ def samples_of(run, point, **equal):
     return table
 
 
+def spans_of(run, column):
+    """The first and last start of each process, for each value of the column, in order of time."""
+    starts = run.samples.to_pandas().groupby([column, "process"]).start_ns
+    return sorted(starts.agg(["min", "max"]).to_numpy().tolist())
+
+
 def causes_of(findings, point):
     return [
         each.cause for each in findings if (each.point_id, each.stage) == (point["point_id"], point["stage"])

@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from helpers import SMALL, by, script_cards
+from helpers import SMALL, by, script_cards, spans_of
 from scripted import CARDS
 
 from gpuexp.analysis.doctor import examine
@@ -57,13 +57,7 @@ def test_cards_are_measured_in_turn_unless_asked(work, parallel):
         "op=noop", "device=cuda:0,cuda:1", "gap=100ms", "samples=15", "processes=2", f"parallel={parallel}"
     )
     assert len(set(run.points["point_id"].to_pylist())) == 1 and run.points["n"].to_pylist() == [30, 30]
-    spans = sorted(
-        run.samples.to_pandas()
-        .groupby(["device", "process"])
-        .start_ns.agg(["min", "max"])
-        .to_numpy()
-        .tolist()
-    )
+    spans = spans_of(run, "device")
     assert any(later[0] < earlier[1] for earlier, later in itertools.pairwise(spans)) == parallel
 
 

@@ -7,7 +7,7 @@ import signal
 import time
 
 import pytest
-from helpers import ROOT, script_cards
+from helpers import ROOT, script_cards, spans_of
 
 import gpuexp
 from gpuexp.store.folder import Folder
@@ -92,13 +92,7 @@ def test_shards_make_one_run_and_never_share_a_device(work, cards):
     )
     assert run.points["n"].to_pylist() == [20, 20] and set(run.machine["shards"]) == {"0", "1"}
     assert run.points["gpu_name"].to_pylist() == [cards and "NVIDIA L40"] * 2
-    spans = sorted(
-        run.samples.to_pandas()
-        .groupby(["point_id", "process"])
-        .start_ns.agg(["min", "max"])
-        .to_numpy()
-        .tolist()
-    )
+    spans = spans_of(run, "point_id")
     assert all(earlier[1] < later[0] for earlier, later in itertools.pairwise(spans))
 
 

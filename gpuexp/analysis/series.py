@@ -56,6 +56,11 @@ class Series:
     def after_gap(self) -> Indices:
         return np.flatnonzero(self["position"] == 0) if self.point["gap_s"] else np.empty(0, np.intp)
 
+    @cached_property
+    def hot(self) -> Indices:
+        """The calls that are neither a process's first nor a burst's."""
+        return np.flatnonzero((self["position"] != 0) & (self["seq"] > 0))
+
     def typical(self, name: str) -> float:
         """The median over the steady calls that have the reading. NaN if none has."""
         return stats.median(stats.known(self.at(name, self.steady[:: len(self.steady) // 5000 + 1])))

@@ -34,8 +34,7 @@ def _in_every_call(time_ns: Callable[[Series], float], what: str) -> Callable[[S
 def _after_gap(column: str, what: str) -> Callable[[Series, GapCost], str | None]:
     def gap(series: Series, cost: GapCost) -> str | None:
         lost_ns = stats.median(series.count_at(column, series.after_gap))
-        hot = np.flatnonzero((series["position"] != 0) & (series["seq"] > 0))
-        extra_ns = lost_ns - np.nan_to_num(stats.median(series.count_at(column, hot)))
+        extra_ns = lost_ns - np.nan_to_num(stats.median(series.count_at(column, series.hot)))
         # A counter that covers the gap too counts only if it is of the cost's own size.
         return f"It spends {time_text(lost_ns)} {what}." if 0.5 <= extra_ns / cost.excess_ns < 1.5 else None
 
@@ -163,8 +162,7 @@ def _faults_changed(series: Series, shift: Shift) -> str | None:
 
 
 def _faults_after_gap(series: Series, cost: GapCost) -> str | None:
-    hot = np.flatnonzero((series["position"] != 0) & (series["seq"] > 0))
-    extra_ns = _typical_fault_time(series, series.after_gap) - _typical_fault_time(series, hot)
+    extra_ns = _typical_fault_time(series, series.after_gap) - _typical_fault_time(series, series.hot)
     faults = stats.median(series.count_at("minor_faults", series.after_gap))
     return (
         f"It takes {faults:,.0f} page faults, which a hot one does not."
