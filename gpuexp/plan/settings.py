@@ -28,7 +28,11 @@ def _setting(default: Any, parse: Callable[[str], Any], doc: str) -> Any:
 @dataclass(frozen=True)
 class Settings:
     processes: int = _setting(5, units.count(1, 1000), "Worker processes for each point.")
-    rounds: int = _setting(10, units.count(1, 10**4), "Shuffled rounds in each process.")
+    rounds: int = _setting(
+        10,
+        units.count(1, 10**4),
+        "Shuffled rounds in each process. Fewer by default with a warmup count and under 100 samples.",
+    )
     warmup: int | None = _setting(
         None, _auto_or(units.count(0, MAX_SAMPLES)), "Calls between the first and the steady ones."
     )
