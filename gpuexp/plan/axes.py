@@ -117,11 +117,6 @@ _FLAGS = (
         _switch_or(units.choice("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")),
     ),
     _flag("cuda_graph", False, "Capture the call in a CUDA graph, and time its replay."),
-    _flag(
-        "quickest_stream",
-        False,
-        "Start CUDA, and run the point on the stream with the shortest gaps between kernels.",
-    ),
 )
 AXES = {axis.name: axis for axis in _AXES}
 FLAGS = {axis.name: axis for axis in _FLAGS}

@@ -60,9 +60,8 @@ def skip_reason(point: Point, machine: Record) -> str | None:
         return "pinned memory needs a CUDA GPU, and this machine has none"
     if gpu is None and point["backlog"]:
         return "backlog needs a GPU: the CPU has no queue"
-    for flag in ("flags.cuda_graph", "flags.quickest_stream"):
-        if gpu is None and point[flag]:
-            return f"{flag} needs a GPU"
+    if gpu is None and point["flags.cuda_graph"]:
+        return "flags.cuda_graph needs a GPU"
     rank = len(point.dimensions or ())
     if rank and {"transposed": rank < 2, "channels_last": rank not in (4, 5)}.get(point["layout"]):
         return f"layout={point['layout']} needs {_LEAST_DIMENSIONS[point['layout']]} dimensions"

@@ -48,6 +48,11 @@ class Settings:
         "shared", units.choice("shared", "point"), "shared, or point for fresh processes for each point."
     )
     clocks: tuple[str, ...] = _setting(("wall", "device"), _clocks, "Any of wall, device and kernel.")
+    quickest_stream: bool = _setting(
+        True,
+        units.boolean,
+        "Take a short call's device_ns on the stream with the shortest gaps between kernels.",
+    )
     evidence: bool = _setting(True, units.boolean, "Read the counters that explain a sample.")
     seed: int = _setting(0, units.count(0, 2**32 - 1), "Seeds the inputs and the order of rounds.")
     timeout: float = _setting(300.0, units.positive_duration, "The longest that a call or a setup may take.")

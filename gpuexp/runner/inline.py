@@ -18,7 +18,7 @@ from gpuexp.runner import local
 from gpuexp.runner.tasks import FindFunctions, Heartbeat, Measure
 from gpuexp.runner.workers import Kind, Reply, Watch
 
-_NEEDS_WORKERS = ("processes", "isolation", "timeout", "parallel", "shards", "dry_run")
+_NEEDS_WORKERS = ("processes", "isolation", "timeout", "quickest_stream", "parallel", "shards", "dry_run")
 
 
 class _InlineWorkers:
@@ -134,6 +134,7 @@ def measure(function: Callable[..., Any], given: dict[str, Any]) -> Path:
     words = [
         f"op={_op_name(function)}",
         "processes=1",
+        "quickest_stream=false",  # making streams would lengthen the caller's gaps between kernels for good
         *(f"{key}={_text(key, value)}" for key, value in given.items()),
     ]
     experiment = merge([], [], overrides.parse(words))

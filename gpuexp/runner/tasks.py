@@ -20,6 +20,7 @@ class Outcome:
     calls_per_round: int | None = None
     device_reasons: dict[str, str] = field(default_factory=dict)
     saw_every_stream: bool = True
+    on_quickest_stream: bool = False
     kernel_reason: str | None = None
     kernels: list[dict[str, Any]] = field(default_factory=list)
     bytes: int | None = None
@@ -59,7 +60,7 @@ class Measure:
     profiled: bool = False
     # Whether CUDA is left alone until the point's code starts it.
     isolated: bool = False
-    # The outcomes of the group's first process, whose counts and reasons the later ones keep.
+    # The outcomes of the group's first process, whose counts, reasons and streams the later ones keep.
     known: dict[int, Outcome] = field(default_factory=dict)
 
 

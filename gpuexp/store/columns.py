@@ -145,7 +145,11 @@ POINTS = (
     *_floats(
         wall_p99_ns="The 99th percentile of the steady wall_ns.", wall_max_ns="The slowest steady call."
     ),
-    *_texts(device_reason="Why device_ns is null.", kernel_reason="Why kernel_ns is null."),
+    *_texts(
+        device_stream="Where device_ns was taken: quickest, or own for the stream of the wall calls.",
+        device_reason="Why device_ns is null.",
+        kernel_reason="Why kernel_ns is null.",
+    ),
     *_ints(bytes="A copy's payload; for other ops, bytes read plus written.", flops="Per call."),
     *_texts(path="What the bytes go through: h2d, d2h, copy (within one memory) or memory."),
     *_floats(

@@ -135,6 +135,8 @@ def _device_time(row: Row, outcomes: list[Outcome]) -> Row:
         voided[f"{clock}_reason"] = reason or (
             None if row.get(f"{clock}_median_ns") is not None else "not taken"
         )
+    if voided["device_reason"] is None:
+        voided["device_stream"] = "quickest" if outcomes[0].on_quickest_stream else "own"
     return voided
 
 

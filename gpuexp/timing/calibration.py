@@ -40,7 +40,7 @@ def calibrate(task: Calibrate) -> dict[str, Any]:
 def _medians(device: str, call: Callable[[], Any], *, profiled: bool = False) -> dict[str, float | None]:
     """Through the sampler itself, so that a floor is what `noop` would show."""
     point = Point({"op": "noop", "device": device, "shape": None})
-    task = Measure({0: point}, Settings(samples=1000, rounds=1), 0.02, 0, profiled)
+    task = Measure({0: point}, Settings(samples=1000, rounds=1, quickest_stream=False), 0.02, 0, profiled)
     result = measure_group(task, Heartbeat(), lambda context: call)
     assert isinstance(result, Measured) and result.outcomes[0].status == "ok", result
     rows = result.rows[0, ""]

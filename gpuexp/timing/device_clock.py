@@ -22,7 +22,7 @@ Key = tuple[int, int]
 class DeviceClock(Clock):
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._gate = device.gate()
+        self.gate = device.gate()
         self._stalls: Counter[Key] = Counter()
         self._stalls_in_a_row: Counter[Key] = Counter()
         self._calls: Counter[Key] = Counter()
@@ -38,7 +38,7 @@ class DeviceClock(Clock):
         )
 
     def time(self, subject: Subject, stage: int, cells: memoryview, row: int, after_gap: bool) -> Any:
-        device, gate, call = self._device, self._gate, subject.calls[stage]
+        device, gate, call = self._device, self.gate, subject.calls[stage]
         reasons, name, key = subject.outcome.device_reasons, subject.stage_names[stage], (id(subject), stage)
         if subject.opening_sync and device.sync:
             device.sync()
@@ -70,21 +70,27 @@ class DeviceClock(Clock):
         if switched:
             return OTHER_STREAM
         self._calls[key] += 1
-        if self._gate.elapsed_ns is None:
+        if self.gate.elapsed_ns is None:
             self._stalls[key] += 1
             self._stalls_in_a_row[key] += 1
             # A collection or a preemption stalls a call now and then. Code that blocks does so often.
             often = self._stalls[key] >= max(5, self._calls[key] // 5)
             return BLOCKS if often or self._stalls_in_a_row[key] == _TRIES else None
         self._stalls_in_a_row[key] = 0
-        if self._gate.overhang_ns > _OVERHANG_NS:
+        if self.gate.overhang_ns > _OVERHANG_NS:
             self._overhangs[key] += 1
             return OTHER_STREAM if self._overhangs[key] == _TRIES else None
         self._cleared.add(key)
         return None
 
+    def pardon(self, subject: Subject) -> None:
+        """What a trial on another stream met says nothing of the point, which was cleared before it."""
+        subject.outcome.device_reasons.clear()
+        for stage in range(len(subject.calls)):
+            self._stalls[id(subject), stage] = self._stalls_in_a_row[id(subject), stage] = 0
+
     def close(self) -> None:
-        self._gate.close()
+        self.gate.close()
 
 
 class _StreamWatch:

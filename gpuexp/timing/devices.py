@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import torch
@@ -9,6 +10,7 @@ import torch
 from gpuexp.plan.point import gpu_index
 from gpuexp.system.host import last_level_cache_bytes
 from gpuexp.system.nvml import Card
+from gpuexp.timing import streams
 from gpuexp.timing.gate import Gate
 
 
@@ -26,6 +28,7 @@ class Device(Protocol):
     def allocator_counts(self) -> tuple[int, int, int] | None: ...
     def card(self) -> Card | None: ...
     def gate(self) -> Gate: ...
+    def quickest_stream(self, gate: Gate) -> AbstractContextManager[object]: ...
 
 
 class Cpu:
@@ -62,6 +65,9 @@ class Cpu:
         return None
 
     def gate(self) -> Gate:
+        raise NotImplementedError("the CPU has no stream")
+
+    def quickest_stream(self, gate: Gate) -> AbstractContextManager[object]:
         raise NotImplementedError("the CPU has no stream")
 
 
@@ -145,6 +151,9 @@ class Cuda:
         self.start()
         torch.cuda._sleep(1)  # loaded now: behind the gate, loading would block
         return Gate(self.index)
+
+    def quickest_stream(self, gate: Gate) -> AbstractContextManager[object]:
+        return torch.cuda.stream(streams.quickest(gate))
 
 
 def open_device(name: str) -> Device:

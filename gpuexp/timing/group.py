@@ -14,11 +14,12 @@ from gpuexp.plan import axes
 from gpuexp.plan.point import Point
 from gpuexp.runner.tasks import Heartbeat, Measure, Measured, Outcome, Poisoned, StateLeaks
 from gpuexp.store.columns import NULL, STEADY, WARMUP
-from gpuexp.timing import devices, host_speed, pacing, process_state, snippets, streams
+from gpuexp.timing import devices, host_speed, pacing, process_state, snippets
 from gpuexp.timing.device_clock import DeviceClock
 from gpuexp.timing.gate import GateUnavailable
 from gpuexp.timing.kernel_clock import profile_subject
 from gpuexp.timing.sampler import Clock, Sampler
+from gpuexp.timing.stream_choice import StreamChoice
 from gpuexp.timing.stretch_clock import wall_clock_for
 from gpuexp.timing.subject import Op, Subject
 from gpuexp.timing.verify import verify
@@ -37,6 +38,10 @@ def _lacks_dtype(error: BaseException, point: Point) -> bool:
     )
 
 
+def _can_be_gated(subject: Subject) -> bool:
+    return not set(subject.stage_names) <= set(subject.outcome.device_reasons)
+
+
 class _Abandon(Exception):
     def __init__(self, reply: Poisoned | StateLeaks) -> None:
         self.reply = reply
@@ -49,8 +54,6 @@ def measure_group(
     try:
         process_state.apply(any_point)
         device = devices.open_device(any_point["device"])
-        if any_point["flags.quickest_stream"]:
-            streams.move_to_quickest(device)
     except Unsupported as error:
         return Measured({index: Outcome("skipped", str(error)) for index in task.points})
     if not task.isolated:
@@ -109,6 +112,7 @@ class _Group:
         subject.outcome.process_state = self.state_text
         if known:
             subject.outcome.device_reasons = dict(known.device_reasons)
+            subject.outcome.on_quickest_stream = known.on_quickest_stream
         if subject.backlog_s:
             self.device.start()
             self.device.queue_backlog(0)  # its one-time calibration waits for the device
@@ -167,17 +171,15 @@ class _Group:
                             subject.note_times(block)
                         loops_ns[index].append(host_speed.loop_ns())
         for index, subject in self.live.items():
-            subject.outcome.host_loop_ns = statistics.median_low(loops_ns[index] or [0]) or None
+            if loops_ns[index]:
+                subject.outcome.host_loop_ns = statistics.median_low(loops_ns[index])
 
     def _has_called(self, but: int) -> bool:
         others = any(subject.seq for index, subject in self.live.items() if index != but)
         return others or any(len(rows) for rows in self.result.rows.values())
 
     def _device_rounds(self) -> None:
-        def can_be_timed(subject: Subject) -> bool:
-            return not set(subject.stage_names) <= set(subject.outcome.device_reasons)
-
-        if not any(map(can_be_timed, self.live.values())):
+        if not any(map(_can_be_gated, self.live.values())):
             return
         self.cells[Heartbeat.POINT] = NULL
         try:
@@ -186,24 +188,27 @@ class _Group:
             for subject in self.live.values():
                 subject.outcome.device_reasons = dict.fromkeys(subject.stage_names, str(error))
             return
+        streams = StreamChoice(self.sampler, clock)
         for device_round in range(pacing.DEVICE_ROUNDS):
             self._progress(0.9, 1, device_round / pacing.DEVICE_ROUNDS)
-            round_index = self.task.settings.rounds + device_round
-            for index in self._shuffled(
-                [index for index, subject in self.live.items() if can_be_timed(subject)]
-            ):
+            for index in self._shuffled([at for at, subject in self.live.items() if _can_be_gated(subject)]):
                 with self._charged_to(index):
-                    subject = self.live[index]
-                    is_shared = len(self.task.points) > 1
-                    if clock.is_decided(subject) and is_shared and pacing.lead_in_calls(subject, self.task):
-                        self.sampler.take(subject, clock, 1, WARMUP, round_index)
-                    while not clock.is_decided(subject):
-                        self.sampler.take(subject, clock, 1, WARMUP, round_index)
-                    if can_be_timed(subject) and (
-                        calls := pacing.device_calls(subject, self.task, device_round)
-                    ):
-                        self.sampler.take(subject, clock, calls, STEADY, round_index)
+                    self._device_turn(index, clock, streams, device_round)
         clock.close()
+
+    def _device_turn(self, index: int, clock: DeviceClock, streams: StreamChoice, device_round: int) -> None:
+        task, subject = self.task, self.live[index]
+        round_index = task.settings.rounds + device_round
+        with streams.of(subject):
+            if clock.is_decided(subject) and len(task.points) > 1 and pacing.lead_in_calls(subject, task):
+                self.sampler.take(subject, clock, 1, WARMUP, round_index)
+            while not clock.is_decided(subject):
+                self.sampler.take(subject, clock, 1, WARMUP, round_index)
+        if task.settings.quickest_stream and not device_round and index not in task.known:
+            streams.hold_trial(subject, round_index)
+        if _can_be_gated(subject) and (calls := pacing.device_calls(subject, task, device_round)):
+            with streams.of(subject):
+                self.sampler.take(subject, clock, calls, STEADY, round_index)
 
     def _profile(self) -> None:
         settings = self.task.settings

@@ -1,17 +1,14 @@
-"""The stream with the shortest gaps between kernels, for `flags.quickest_stream`.
+"""Finds the stream with the shortest gaps between kernels.
 
 The gap differs from stream to stream by up to 0.2 µs, and the default stream draws a new one in each process.
 """
 
-import contextlib
 import statistics
 from ctypes import byref, c_void_p
 
 import torch
 
-from gpuexp.errors import Unsupported
-from gpuexp.timing.devices import Device
-from gpuexp.timing.gate import Gate, GateUnavailable, driver
+from gpuexp.timing.gate import Gate, driver
 
 # On an H200, streams come in sets of twenty that are all quick or all slow, with even odds.
 _CANDIDATES = 160
@@ -28,29 +25,23 @@ def _launches() -> None:
 
 
 def _chain_ns(gate: Gate, stream: torch.cuda.Stream, calls: int) -> float:
-    torch.cuda.set_stream(stream)
     times = []
-    for _ in range(calls):
-        gate.run(_launches, _PATIENCE_NS)
-        times.append(gate.elapsed_ns or _PATIENCE_NS)
+    with torch.cuda.stream(stream):
+        for _ in range(calls):
+            gate.run(_launches, _PATIENCE_NS)
+            times.append(gate.elapsed_ns or _PATIENCE_NS)
     # Leaves out a new stream's first call, and a stall.
     return statistics.fmean(sorted(times)[: calls * 3 // 4])
 
 
-def move_to_quickest(device: Device) -> None:
-    """Makes it torch's current stream for the life of the process."""
-    try:
-        gate = device.gate()
-    except GateUnavailable as error:
-        raise Unsupported(f"flags.quickest_stream: {error}") from None
+def quickest(gate: Gate) -> torch.cuda.Stream:
     cuda, handle, streams = driver(), c_void_p(), []
     for _ in range(_CANDIDATES):
         cuda.cuStreamCreate(byref(handle), _BLOCKING)
         streams.append(torch.cuda.ExternalStream(handle.value))
-    with contextlib.closing(gate):
-        finalists = sorted(streams, key=lambda stream: _chain_ns(gate, stream, 4))[:_FINALISTS]
-        quickest = min(finalists, key=lambda stream: _chain_ns(gate, stream, 32))
-    torch.cuda.set_stream(quickest)
+    finalists = sorted(streams, key=lambda stream: _chain_ns(gate, stream, 4))[:_FINALISTS]
+    winner = min(finalists, key=lambda stream: _chain_ns(gate, stream, 32))
     for stream in streams:
-        if stream is not quickest:
+        if stream is not winner:
             cuda.cuStreamDestroy_v2(stream.cuda_stream)
+    return winner

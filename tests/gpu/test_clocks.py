@@ -135,37 +135,6 @@ def test_the_card_is_read_through_nvml(run, points):
     assert points["long"]["pcie_link"].startswith("PCIe") and points["long"]["driver_version"]
 
 
-@pytest.fixture(scope="module")
-def on_the_quickest_stream(new_workspace):
-    return new_workspace("quickest", gpu=True).sweep(
-        """
-        grid:
-          shape: 1024
-          setup: home = torch.cuda.current_stream()
-          flags.quickest_stream: true
-        variants:
-          dropped: {stmt: "for _ in range(20): x + x"}
-          kept:
-            stmt: "for _ in range(20): y = x + x"
-            after: assert home == torch.cuda.current_stream() != torch.cuda.default_stream() and y.equal(2 * x)
-        """,
-        "processes=9",
-        "samples=100",
-    )
-
-
-KNOWN_LIMIT = pytest.mark.xfail(reason="with the result kept, processes still differ by up to 5% on an H200")
-
-
-@pytest.mark.parametrize("variant", ["dropped", pytest.param("kept", marks=KNOWN_LIMIT)])
-def test_on_the_quickest_stream_most_processes_agree(on_the_quickest_stream, variant):
-    point = by(on_the_quickest_stream, "variant")[variant]
-    medians = samples_of(on_the_quickest_stream, point, phase="steady").groupby("process").device_ns.median()
-    print(variant, medians.tolist())
-    assert point["device_median_ns"] < point["wall_median_ns"] / 2
-    assert (abs(medians / medians.median() - 1) < 0.01).sum() >= 6
-
-
 def test_a_device_side_assert_and_a_full_card_each_cost_one_point(work):
     run = work.sweep(
         """

@@ -1,0 +1,103 @@
+"""Which stream the device clock uses, on a scripted device whose time depends on the stream."""
+
+import pytest
+from scripted import ScriptedDevice
+
+from gpuexp.plan.point import Point
+from gpuexp.plan.settings import Settings
+from gpuexp.runner.tasks import Heartbeat, Measure
+from gpuexp.store.columns import NULL, STEADY
+from gpuexp.timing import devices
+from gpuexp.timing.group import measure_group
+from gpuexp.timing.recording import AT
+
+AT_HOME_NS = 40_000
+
+
+class TwoStreams(ScriptedDevice):
+    """Its own gate and its own second stream."""
+
+    sees_every_stream, overhang_ns = True, 0
+
+    def __init__(self, away_ns, home=0):
+        super().__init__()
+        self.away_ns, self.home, self.is_away, self.searches = away_ns, home, False, 0
+
+    def gate(self):
+        return self
+
+    def quickest_stream(self, gate):
+        self.searches += 1
+        return self
+
+    def __enter__(self):
+        self.is_away = True
+
+    def __exit__(self, *error):
+        self.is_away = False
+
+    def stream(self):
+        return 7 if self.is_away else self.home
+
+    def run(self, call, timeout_ns, **options):
+        self.elapsed_ns = self.away_ns if self.is_away else AT_HOME_NS
+        return call()
+
+    def close(self):
+        pass
+
+
+@pytest.fixture
+def measure(monkeypatch):
+    def measure(device, call=lambda: None, known=None, backlog=0.0, **settings):
+        monkeypatch.setattr(devices, "open_device", lambda name: device)
+        point = Point({"op": "noop", "device": "cpu", "shape": None, "backlog": backlog})
+        settings = Settings(samples=12, rounds=1, warmup=5, evidence=False, **settings)
+        task = Measure({0: point}, settings, 0.01, int(bool(known)), known={0: known} if known else {})
+        result = measure_group(task, Heartbeat(), lambda context: call)
+        outcome, rows = result.outcomes[0], result.rows[0, ""]
+        assert (outcome.status, outcome.device_reasons, device.is_away) == ("ok", {}, False)
+        steady = rows[(rows[:, AT.phase] == STEADY) & (rows[:, AT.wall_ns] == NULL)]
+        assert len(steady) >= 3
+        return outcome, set(steady[:, AT.device_ns])
+
+    return measure
+
+
+@pytest.mark.parametrize(
+    ("away_ns", "moves"), [(37_000, True), (40_900, True), (42_000, False), (20_000, False), (None, False)]
+)
+def test_a_point_moves_only_if_it_takes_about_as_long_there_and_later_processes_follow(
+    measure, away_ns, moves
+):
+    expected = {away_ns if moves else AT_HOME_NS}
+    outcome, times = measure(TwoStreams(away_ns))
+    assert (outcome.on_quickest_stream, times) == (moves, expected)
+    assert measure(later := TwoStreams(away_ns), known=outcome)[1] == expected
+    assert later.searches == moves
+
+
+def test_wall_calls_never_move(measure):
+    device, places = TwoStreams(37_000), []
+    measure(device, lambda: places.append(device.is_away))
+    assert not any(places[: 1 + 5 + 12]) and all(places[-12:])
+
+
+def test_code_that_fails_on_another_stream_stays_and_the_log_says_why(measure, capsys):
+    device = TwoStreams(37_000)
+
+    def call():
+        assert not device.is_away, "only at home"
+
+    assert measure(device, call)[1] == {AT_HOME_NS}
+    assert "only at home" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("home", "options"), [(0, {"quickest_stream": False}), (0, {"backlog": 0.006}), (3, {})]
+)
+def test_no_stream_is_made_if_refused_or_for_a_long_call_or_one_with_a_stream_of_its_own(
+    measure, home, options
+):
+    device = TwoStreams(37_000, home)
+    assert measure(device, **options)[1] == {AT_HOME_NS} and not device.searches
