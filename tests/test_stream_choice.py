@@ -1,5 +1,7 @@
 """Which stream the device clock uses, on a scripted device whose time depends on the stream."""
 
+import contextlib
+
 import pytest
 from scripted import ScriptedDevice
 
@@ -11,17 +13,17 @@ from gpuexp.timing import devices
 from gpuexp.timing.group import measure_group
 from gpuexp.timing.recording import AT
 
-AT_HOME_NS = 40_000
+AT_HOME_NS, AWAY_NS = 40_000, 37_000
 
 
 class TwoStreams(ScriptedDevice):
-    """Its own gate and its own second stream."""
+    """Its own gate and its own quickest stream. `passes` are the answers to a trial's calls."""
 
     sees_every_stream, overhang_ns = True, 0
 
-    def __init__(self, away_ns, home=0):
+    def __init__(self, passes=(True, True, True), home=0):
         super().__init__()
-        self.away_ns, self.home, self.is_away, self.searches = away_ns, home, False, 0
+        self.passes, self.home, self.is_away, self.searches = iter(passes), home, False, 0
 
     def gate(self):
         return self
@@ -30,17 +32,23 @@ class TwoStreams(ScriptedDevice):
         self.searches += 1
         return self
 
-    def __enter__(self):
+    @contextlib.contextmanager
+    def current(self):
         self.is_away = True
+        try:
+            yield
+        finally:
+            self.is_away = False
 
-    def __exit__(self, *error):
-        self.is_away = False
+    def watch(self, call, usual_ns, timeout_ns):
+        assert self.is_away and usual_ns == AT_HOME_NS
+        return call(), next(self.passes)
 
     def stream(self):
         return 7 if self.is_away else self.home
 
     def run(self, call, timeout_ns, **options):
-        self.elapsed_ns = self.away_ns if self.is_away else AT_HOME_NS
+        self.elapsed_ns = AWAY_NS if self.is_away else AT_HOME_NS
         return call()
 
     def close(self):
@@ -65,26 +73,24 @@ def measure(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("away_ns", "moves"), [(37_000, True), (40_900, True), (42_000, False), (20_000, False), (None, False)]
+    ("passes", "moves"), [((1, 1, 1), True), ((0, 1, 1), True), ((1, 0, 0), False), ((0, 0, 0), False)]
 )
-def test_a_point_moves_only_if_it_takes_about_as_long_there_and_later_processes_follow(
-    measure, away_ns, moves
-):
-    expected = {away_ns if moves else AT_HOME_NS}
-    outcome, times = measure(TwoStreams(away_ns))
+def test_a_point_moves_only_if_it_keeps_to_the_stream_and_later_processes_follow(measure, passes, moves):
+    expected = {AWAY_NS if moves else AT_HOME_NS}
+    outcome, times = measure(TwoStreams(passes))
     assert (outcome.on_quickest_stream, times) == (moves, expected)
-    assert measure(later := TwoStreams(away_ns), known=outcome)[1] == expected
+    assert measure(later := TwoStreams(passes=()), known=outcome)[1] == expected
     assert later.searches == moves
 
 
 def test_wall_calls_never_move(measure):
-    device, places = TwoStreams(37_000), []
+    device, places = TwoStreams(), []
     measure(device, lambda: places.append(device.is_away))
     assert not any(places[: 1 + 5 + 12]) and all(places[-12:])
 
 
 def test_code_that_fails_on_another_stream_stays_and_the_log_says_why(measure, capsys):
-    device = TwoStreams(37_000)
+    device = TwoStreams()
 
     def call():
         assert not device.is_away, "only at home"
@@ -99,5 +105,5 @@ def test_code_that_fails_on_another_stream_stays_and_the_log_says_why(measure, c
 def test_no_stream_is_made_if_refused_or_for_a_long_call_or_one_with_a_stream_of_its_own(
     measure, home, options
 ):
-    device = TwoStreams(37_000, home)
+    device = TwoStreams(home=home)
     assert measure(device, **options)[1] == {AT_HOME_NS} and not device.searches

@@ -19,6 +19,11 @@ _TRIES = len(_PATIENCE_NS)
 Key = tuple[int, int]
 
 
+def timeout_ns(subject: Subject, stage: int, stalls: int) -> int:
+    """A host that is merely slow must not pass for a blocked one, so each try waits longer."""
+    return min(subject.call_ns[stage] * 3 // 2, 10**9) + _PATIENCE_NS[stalls]
+
+
 class DeviceClock(Clock):
     def __init__(self, device: Device) -> None:
         self._device = device
@@ -27,7 +32,7 @@ class DeviceClock(Clock):
         self._stalls_in_a_row: Counter[Key] = Counter()
         self._calls: Counter[Key] = Counter()
         self._overhangs: Counter[Key] = Counter()
-        self._cleared: set[Key] = set()
+        self._cleared: dict[Key, int] = {}
 
     def is_decided(self, subject: Subject) -> bool:
         """Whether each stage is known either to stay on its stream behind the gate, or not to."""
@@ -48,17 +53,14 @@ class DeviceClock(Clock):
         if name in reasons:  # a stage that only has to run, for the stages after it
             value = call()
         else:
-            # A host that is merely slow must not pass for a blocked one, so each try waits longer.
-            timeout_ns = (
-                min(subject.call_ns[stage] * 3 // 2, 10**9) + _PATIENCE_NS[self._stalls_in_a_row[key]]
-            )
+            timeout = timeout_ns(subject, stage, self._stalls_in_a_row[key])
             subject.outcome.saw_every_stream = gate.sees_every_stream
             auditing = key not in self._cleared
             watch = _StreamWatch(call, gate.stream) if auditing and not self._stalls[key] else None
             # Fetching launches through a cold L2 adds most of a microsecond, which only a short call feels.
             is_short = subject.wall_ns[stage] - subject.call_ns[stage] < 50_000
             lead_in = is_short and subject.point["cache"] == "cold"
-            value = gate.run(watch or call, timeout_ns, every_stream=auditing, lead_in=lead_in)
+            value = gate.run(watch or call, timeout, every_stream=auditing, lead_in=lead_in)
             if reason := self._judge(key, switched=watch is not None and watch.switched):
                 reasons[name] = reason
             elif gate.elapsed_ns is not None and not auditing:
@@ -80,14 +82,12 @@ class DeviceClock(Clock):
         if self.gate.overhang_ns > _OVERHANG_NS:
             self._overhangs[key] += 1
             return OTHER_STREAM if self._overhangs[key] == _TRIES else None
-        self._cleared.add(key)
+        self._cleared.setdefault(key, self.gate.elapsed_ns)
         return None
 
-    def pardon(self, subject: Subject) -> None:
-        """What a trial on another stream met says nothing of the point, which was cleared before it."""
-        subject.outcome.device_reasons.clear()
-        for stage in range(len(subject.calls)):
-            self._stalls[id(subject), stage] = self._stalls_in_a_row[id(subject), stage] = 0
+    def audited_ns(self, subject: Subject) -> list[int]:
+        """Each stage's time in the call that cleared it: a little over the truth."""
+        return [self._cleared[id(subject), stage] for stage in range(len(subject.calls))]
 
     def close(self) -> None:
         self.gate.close()

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import torch
@@ -10,8 +9,8 @@ import torch
 from gpuexp.plan.point import gpu_index
 from gpuexp.system.host import last_level_cache_bytes
 from gpuexp.system.nvml import Card
-from gpuexp.timing import streams
 from gpuexp.timing.gate import Gate
+from gpuexp.timing.streams import QuickestStream
 
 
 class Device(Protocol):
@@ -28,7 +27,7 @@ class Device(Protocol):
     def allocator_counts(self) -> tuple[int, int, int] | None: ...
     def card(self) -> Card | None: ...
     def gate(self) -> Gate: ...
-    def quickest_stream(self, gate: Gate) -> AbstractContextManager[object]: ...
+    def quickest_stream(self, gate: Gate) -> QuickestStream: ...
 
 
 class Cpu:
@@ -67,7 +66,7 @@ class Cpu:
     def gate(self) -> Gate:
         raise NotImplementedError("the CPU has no stream")
 
-    def quickest_stream(self, gate: Gate) -> AbstractContextManager[object]:
+    def quickest_stream(self, gate: Gate) -> QuickestStream:
         raise NotImplementedError("the CPU has no stream")
 
 
@@ -152,8 +151,8 @@ class Cuda:
         torch.cuda._sleep(1)  # loaded now: behind the gate, loading would block
         return Gate(self.index)
 
-    def quickest_stream(self, gate: Gate) -> AbstractContextManager[object]:
-        return torch.cuda.stream(streams.quickest(gate))
+    def quickest_stream(self, gate: Gate) -> QuickestStream:
+        return QuickestStream(gate)
 
 
 def open_device(name: str) -> Device:

@@ -188,7 +188,7 @@ class _Group:
             for subject in self.live.values():
                 subject.outcome.device_reasons = dict.fromkeys(subject.stage_names, str(error))
             return
-        streams = StreamChoice(self.sampler, clock)
+        streams = StreamChoice(self.sampler, clock, self.shuffler)
         for device_round in range(pacing.DEVICE_ROUNDS):
             self._progress(0.9, 1, device_round / pacing.DEVICE_ROUNDS)
             for index in self._shuffled([at for at, subject in self.live.items() if _can_be_gated(subject)]):
@@ -199,15 +199,21 @@ class _Group:
     def _device_turn(self, index: int, clock: DeviceClock, streams: StreamChoice, device_round: int) -> None:
         task, subject = self.task, self.live[index]
         round_index = task.settings.rounds + device_round
-        with streams.of(subject):
+
+        def settle() -> None:
             if clock.is_decided(subject) and len(task.points) > 1 and pacing.lead_in_calls(subject, task):
                 self.sampler.take(subject, clock, 1, WARMUP, round_index)
             while not clock.is_decided(subject):
                 self.sampler.take(subject, clock, 1, WARMUP, round_index)
+
         if task.settings.quickest_stream and not device_round and index not in task.known:
+            settle()
             streams.hold_trial(subject, round_index)
-        if _can_be_gated(subject) and (calls := pacing.device_calls(subject, task, device_round)):
-            with streams.of(subject):
+        if not _can_be_gated(subject):
+            return
+        with streams.of(subject):
+            settle()
+            if _can_be_gated(subject) and (calls := pacing.device_calls(subject, task, device_round)):
                 self.sampler.take(subject, clock, calls, STEADY, round_index)
 
     def _profile(self) -> None:

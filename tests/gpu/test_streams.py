@@ -15,6 +15,8 @@ grid:
     loss = (weight * weight).sum()
     model = torch.nn.Sequential(torch.nn.Linear(1024, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1)).to(device)
 variants:
+  empty_kernels: {stmt: "for _ in range(20): torch.cuda._sleep(0)"}
+  product: {stmt: x @ x, shape: 4096x4096, dtype: bfloat16}
   dropped: {stmt: "for _ in range(20): x + x"}
   kept: {stmt: "for _ in range(20): y = x + x", after: assert y.equal(2 * x)}
   step: {stmt: "model(x).sum().backward()"}
@@ -22,6 +24,7 @@ variants:
   staged: {stages: {first: y = x + x, second: y + y}}
   names_the_default_stream: {stmt: "for _ in range(3): x + x; cuda.cuMemsetD8Async(place, 0, size, None)"}
   only_the_default_stream: {stmt: "cuda.cuMemsetD8Async(place, 0, size, None)"}
+  default_stream_last: {stmt: "torch.cuda._sleep(2_000_000); cuda.cuMemsetD8Async(place, 0, size, None)"}
   graph_from_setup: {stmt: "loss.backward(retain_graph=True)"}
   insists: {stmt: x + x, after: assert torch.cuda.current_stream() == home}
   long: {stmt: torch.cuda._sleep(12_000_000)}
@@ -40,9 +43,15 @@ def points(run):
 
 
 def test_short_calls_move_and_code_that_is_tied_to_the_default_stream_stays(points):
-    moves = ("dropped", "kept", "step", "upload", "staged")
+    moves = ("empty_kernels", "product", "dropped", "kept", "step", "upload", "staged")
     streams = {key: point["device_stream"] for key, point in points.items()}
     assert streams == {key: "quickest" if key[0] in moves else "own" for key in points}
+
+
+def test_code_that_stays_pays_no_hand_over_in_any_process(run, points):
+    calls = samples_of(run, points["only_the_default_stream", ""], phase="steady")
+    medians = calls.groupby("process").device_ns.median()
+    assert medians.max() < medians.min() + 1000
 
 
 def test_either_stream_gives_a_point_about_the_same_time(work, points):
@@ -52,10 +61,14 @@ def test_either_stream_gives_a_point_about_the_same_time(work, points):
         assert points[key]["device_median_ns"] == pytest.approx(own["device_median_ns"], rel=0.15, abs=500)
 
 
-KNOWN_LIMIT = pytest.mark.xfail(reason="with the result kept, processes still differ by up to 5% on an H200")
+KNOWN_LIMIT = pytest.mark.xfail(
+    reason="a tiny kernel's own time depends on its tensors' pages, by up to 0.1 µs"
+)
 
 
-@pytest.mark.parametrize("variant", ["dropped", pytest.param("kept", marks=KNOWN_LIMIT)])
+@pytest.mark.parametrize(
+    "variant", ["empty_kernels", *(pytest.param(name, marks=KNOWN_LIMIT) for name in ("dropped", "kept"))]
+)
 def test_most_processes_agree(run, points, variant):
     medians = samples_of(run, points[variant, ""], phase="steady").groupby("process").device_ns.median()
     print(variant, medians.tolist())
