@@ -2,6 +2,7 @@ import math
 import shutil
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from helpers import REFERENCE
 
@@ -163,3 +164,13 @@ def test_queued_work_is_not_booked_to_the_host():
         if each.candidate == "after_matmul" and "item" not in each.axes["stmt"]
     }
     assert behind["after"] is None and 0 < behind["both"] < 1e6
+
+
+def test_device_times_from_different_streams_are_pointed_out(work):
+    shutil.copytree(REFERENCE / "conv_neighbors/H200", "run")
+    assert "quickest" not in work.cli("compare", "run", "--by", "variant").stdout
+    points = pq.read_table("run/points.parquet")
+    streams = ["quickest" if name == "pipeline" else "own" for name in points["variant"].to_pylist()]
+    at = points.schema.get_field_index("device_stream")
+    pq.write_table(points.set_column(at, "device_stream", [streams]), "run/points.parquet")
+    assert "In 1 comparison: device times from" in work.cli("compare", "run", "--by", "variant").stdout

@@ -1,6 +1,7 @@
 """Which stream the device clock uses, on a scripted device whose time depends on the stream."""
 
 import contextlib
+import itertools
 
 import pytest
 from scripted import ScriptedDevice
@@ -10,6 +11,7 @@ from gpuexp.plan.settings import Settings
 from gpuexp.runner.tasks import Heartbeat, Measure
 from gpuexp.store.columns import NULL, STEADY
 from gpuexp.timing import devices
+from gpuexp.timing.gate import DriverError
 from gpuexp.timing.group import measure_group
 from gpuexp.timing.recording import AT
 
@@ -17,13 +19,13 @@ AT_HOME_NS, AWAY_NS = 40_000, 37_000
 
 
 class TwoStreams(ScriptedDevice):
-    """Its own gate and its own quickest stream. `passes` are the answers to a trial's calls."""
+    """Its own gate and its own quickest stream. `passes` are the answers to each test's calls."""
 
     sees_every_stream, overhang_ns = True, 0
 
-    def __init__(self, passes=(True, True, True), home=0):
+    def __init__(self, passes=(True,) * 4, home=0):
         super().__init__()
-        self.passes, self.home, self.is_away, self.searches = iter(passes), home, False, 0
+        self.passes, self.home, self.is_away, self.searches = itertools.cycle(passes), home, False, 0
 
     def gate(self):
         return self
@@ -39,6 +41,9 @@ class TwoStreams(ScriptedDevice):
             yield
         finally:
             self.is_away = False
+
+    def tests(self):
+        return [self.watch, self.watch]
 
     def watch(self, call, usual_ns, timeout_ns):
         assert self.is_away and usual_ns == AT_HOME_NS
@@ -73,7 +78,13 @@ def measure(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("passes", "moves"), [((1, 1, 1), True), ((0, 1, 1), True), ((1, 0, 0), False), ((0, 0, 0), False)]
+    ("passes", "moves"),
+    [
+        ((False, True, None, True), True),
+        ((True, True, False, True), False),
+        ((None,), False),
+        ((True,) * 7 + (False,), False),
+    ],
 )
 def test_a_point_moves_only_if_it_keeps_to_the_stream_and_later_processes_follow(measure, passes, moves):
     expected = {AWAY_NS if moves else AT_HOME_NS}
@@ -107,3 +118,25 @@ def test_no_stream_is_made_if_refused_or_for_a_long_call_or_one_with_a_stream_of
 ):
     device = TwoStreams(home=home)
     assert measure(device, **options)[1] == {AT_HOME_NS} and not device.searches
+
+
+def test_a_driver_that_makes_no_stream_costs_no_point(measure, capsys):
+    def refuse(gate):
+        raise DriverError("CUDA error 2 in cuStreamCreate")
+
+    device = TwoStreams()
+    device.quickest_stream = refuse
+    assert measure(device)[1] == {AT_HOME_NS}
+    assert "cuStreamCreate" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("axis", ["before", "stmt", "after"])
+def test_an_error_that_happens_to_fall_in_the_trial_still_fails_the_point(monkeypatch, capsys, axis):
+    monkeypatch.setattr(devices, "open_device", lambda name: TwoStreams())
+    point = Point({"op": "snippet", "device": "cpu", "stmt": "pass", axis: "assert i != 21, 'this one'"})
+    task = Measure({0: point}, Settings(samples=12, rounds=1, warmup=5, evidence=False), 0.01, 0)
+    result = measure_group(task, Heartbeat())
+    assert "stays on the default stream" in capsys.readouterr().err
+    assert result.outcomes[0].status == "failed" and "this one" in result.outcomes[0].reason
+    seqs = result.rows[0, ""][:, AT.seq].tolist()
+    assert seqs == list(range(len(seqs)))

@@ -136,7 +136,7 @@ def compare(runs: list[StoredRun], by: str | None, clock: str, threshold: float)
                 high,
                 ratios.verdict(each.estimate, low, high, threshold),
                 each.estimate.paired,
-                each.ignored | _differences(base, row, clock),
+                each.ignored | _differences(base, row),
                 *_split(base, row),
                 {name: labels.value_of(each.candidate.axes, name) for name in result.names},
             )
@@ -220,8 +220,8 @@ def _state_differences(ours: str | None, theirs: str | None) -> dict[str, list[A
     }
 
 
-def _differences(base: Row, other: Row, clock: str) -> dict[str, list[Any]]:
-    names = (*_CONTEXT, "device_stream") if clock == "device" else _CONTEXT
+def _differences(base: Row, other: Row) -> dict[str, list[Any]]:
+    names = (*_CONTEXT, "device_stream") if base["device_stream"] and other["device_stream"] else _CONTEXT
     found = {name: [base[name], other[name]] for name in names if base[name] != other[name]}
     speed = "host_loop_ns" if base["host_loop_ns"] and other["host_loop_ns"] else "host_dispatch_ns"
     times_ns = [row[speed] for row in (base, other)]

@@ -102,6 +102,11 @@ def _totals(name: str, own: list[Comparison], mean: float | None, across: bool) 
 
 def caveats(result: Comparisons) -> list[Block]:
     blocks: list[Block] = [Note(f"'{path}' is partial.", warning=True) for path in result.partial]
+    if apart := sum("device_stream" in each.differences for each in result):
+        text = "device times from the quickest stream and from a point's own, up to 0.2 µs a kernel apart"
+        blocks.append(
+            Note(f"In {counted(apart, 'comparison')}: {text}. Try quickest_stream=false.", warning=True)
+        )
     for title, left in (("Unmatched", result.unmatched), ("Not compared", result.skipped)):
         by_reason: dict[tuple[str, str], list[LeftOut]] = {}
         for each in left:

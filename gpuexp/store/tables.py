@@ -136,7 +136,7 @@ def _device_time(row: Row, outcomes: list[Outcome]) -> Row:
             None if row.get(f"{clock}_median_ns") is not None else "not taken"
         )
     if voided["device_reason"] is None:
-        voided["device_stream"] = "quickest" if outcomes[0].on_quickest_stream else "own"
+        voided["device_stream"] = "quickest" if all(each.on_quickest_stream for each in outcomes) else "own"
     return voided
 
 

@@ -38,7 +38,7 @@ def calibrate(task: Calibrate) -> dict[str, Any]:
 
 
 def _medians(device: str, call: Callable[[], Any], *, profiled: bool = False) -> dict[str, float | None]:
-    """Through the sampler itself, so that a floor is what `noop` would show."""
+    """Through the sampler itself, so that a floor is what `noop` would show on its own stream."""
     point = Point({"op": "noop", "device": device, "shape": None})
     task = Measure({0: point}, Settings(samples=1000, rounds=1, quickest_stream=False), 0.02, 0, profiled)
     result = measure_group(task, Heartbeat(), lambda context: call)

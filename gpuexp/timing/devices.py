@@ -10,7 +10,7 @@ from gpuexp.plan.point import gpu_index
 from gpuexp.system.host import last_level_cache_bytes
 from gpuexp.system.nvml import Card
 from gpuexp.timing.gate import Gate
-from gpuexp.timing.streams import QuickestStream
+from gpuexp.timing.quickest_stream import QuickestStream
 
 
 class Device(Protocol):

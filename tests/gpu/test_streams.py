@@ -11,6 +11,7 @@ grid:
     cuda, home = ctypes.CDLL("libcuda.so.1"), torch.cuda.current_stream()
     far = torch.empty(1024, device=device)
     place, size = ctypes.c_uint64(far.data_ptr()), ctypes.c_size_t(far.nbytes)
+    cuda.cuStreamCreate(ctypes.byref(theirs := ctypes.c_void_p()), 0)
     weight = torch.rand(1024, device=device, requires_grad=True)
     loss = (weight * weight).sum()
     model = torch.nn.Sequential(torch.nn.Linear(1024, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1)).to(device)
@@ -25,6 +26,8 @@ variants:
   names_the_default_stream: {stmt: "for _ in range(3): x + x; cuda.cuMemsetD8Async(place, 0, size, None)"}
   only_the_default_stream: {stmt: "cuda.cuMemsetD8Async(place, 0, size, None)"}
   default_stream_last: {stmt: "torch.cuda._sleep(2_000_000); cuda.cuMemsetD8Async(place, 0, size, None)"}
+  only_a_librarys_stream: {stmt: "cuda.cuMemsetD8Async(place, 0, size, theirs)"}
+  also_a_librarys_stream: {stmt: "torch.cuda._sleep(400_000); cuda.cuMemsetD8Async(place, 0, size, theirs)"}
   graph_from_setup: {stmt: "loss.backward(retain_graph=True)"}
   insists: {stmt: x + x, after: assert torch.cuda.current_stream() == home}
   long: {stmt: torch.cuda._sleep(12_000_000)}
@@ -78,3 +81,8 @@ def test_most_processes_agree(run, points, variant):
 @pytest.mark.parametrize("variant", ["dropped", "kept"])
 def test_the_gate_holds_on_the_quickest_stream(points, variant):
     assert points[variant, ""]["device_median_ns"] < points[variant, ""]["wall_median_ns"] / 2
+
+
+def test_blocking_launches_cost_no_point_and_no_search(work):
+    run = work.run("stmt=pass", "env.CUDA_LAUNCH_BLOCKING=1", "processes=1", "timeout=20")
+    assert run.points["device_stream"].to_pylist() == ["own"]
