@@ -53,7 +53,10 @@ def test_a_stall_without_evidence_is_unexplained(planted):
 def test_a_finding_gives_the_count_the_period_the_share_and_the_test(planted):
     work, run, _, findings = planted
     finding = next(each for each in findings if each.cause == "gc")
-    assert finding.evidence.startswith("12 of 606 calls took") and "one every 50 calls" in finding.evidence
+    assert (
+        finding.evidence.startswith("12 of 606 calls, warm-up included, took")
+        and "one every 50 calls" in finding.evidence
+    )
     assert "generation-2" in finding.evidence and finding.covered > 0.9 and finding.check == ["gc=frozen"]
     assert work.json("explain", "run") == [vars(each) for each in findings]
     assert f"1. {findings[0].cause}:" in run.printed and "What to do:" in work.cli("explain", "run").stdout

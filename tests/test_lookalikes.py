@@ -35,6 +35,12 @@ def test_not_every_cost_of_a_gap_is_the_idle_host(work, after_a_gap, cause):
     assert causes(work, IDLE, stmt, "gap=10ms", "burst=3", "samples=12", symptom="gap")[0] == [cause]
 
 
+def test_a_long_first_call_is_reported_whatever_its_cause_in_each_process(work):
+    setup = "import gc, os, time\nis_first = not os.path.exists('ran'); open('ran', 'w').close()"
+    stmt = "if not i: gc.collect() if is_first else time.sleep(0.1)"
+    assert {"gc", "first_use"} <= set(causes(work, setup, stmt, "samples=10", symptom="first_call")[0])
+
+
 def test_drift_is_not_taken_for_the_cost_of_a_gap(work):
     run = work.run("setup=import time", "stmt=time.sleep(i * 1e-5)", "gap=1ms", "warmup=5", "samples=200")
     lasting = [each.cause for each in gpuexp.explain(run) if each.symptom in ("gap", "shift")]

@@ -74,6 +74,7 @@ def test_code_is_neither_split_nor_interpolated(work):
 
 def test_ranges_and_typed_arguments(work):
     assert column(planned("stmt=n", "args.n=range(1,6,2)"), "args.n") == [1, 3, 5]
+    assert column(planned("stmt=n", "args.n=1_000,2_000_000"), "args.n") == [1000, 2_000_000]
     assert column(planned("op=noop", "gap=range(0,0.3,0.1)"), "gap_s") == [0, 0.1, 0.2]
     assert (
         planned("stmt=n", "args.a=off", "args.b='off'", "args.c=[1,2]")[0]["args"]

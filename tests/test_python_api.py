@@ -37,6 +37,11 @@ def test_measure_takes_modules_and_torch_functions_and_tells_lambdas_apart(work)
     ) == 4
 
 
+def test_measure_gives_torchs_own_functions_an_input_of_the_default_shape(work):
+    callables = (torch.relu, torch.nn.functional.gelu, torch.Tensor.sum, torch.get_num_threads)
+    assert [gpuexp.measure(each, **FEW).points["status"][0].as_py() for each in callables] == ["ok"] * 4
+
+
 @pytest.mark.parametrize(
     "axes",
     [

@@ -11,6 +11,7 @@ from gpuexp.analysis.stats import Floats
 from gpuexp.analysis.words import time_text
 from gpuexp.store.columns import COOL_CALLS, FIRST, READING_TOLL_NS, STEADY
 
+LONG_FIRST_CALL_NS = 10_000_000
 _LEAST_SPIKE_NS = 50_000
 _BLOCK = 25
 _COOLED_POSITIONS = 8
@@ -31,7 +32,7 @@ def slow_first_calls(series: Series) -> Stalls | None:
     is_slow = walls - later > max(later, 200_000)
     # Of points that share a worker only the first pays for what they share, so one process can be enough.
     if 2 * is_slow.sum() <= len(walls):
-        is_slow &= walls - later > 10_000_000
+        is_slow &= walls - later > LONG_FIRST_CALL_NS
     return Stalls(series.first[is_slow], walls[is_slow] - later) if is_slow.any() else None
 
 

@@ -140,7 +140,15 @@ def _first_call(series: Series, spikes: list[Claim]) -> Iterator[tuple[Cause, Ob
     if not (stalls := detect.slow_first_calls(series)):
         return
     claims = attribute(series, stalls, [CAUSES[name] for name in _FIRST_CALL_CAUSES])
-    claim = max(claims, key=lambda each: len(each.calls))
+    commonest = max(claims, key=lambda each: len(each.calls))
+    for claim in claims:
+        if claim is commonest or claim.excess_ns.max() > detect.LONG_FIRST_CALL_NS:
+            yield from _first_call_claim(series, claim, spikes)
+
+
+def _first_call_claim(
+    series: Series, claim: Claim, spikes: list[Claim]
+) -> Iterator[tuple[Cause, Observation]]:
     later_ns = stats.median(series.wall[claim.calls] - claim.excess_ns)
     if claim.cause is UNEXPLAINED and not _recurs(series, claim, spikes):
         if not later_ns:
@@ -177,8 +185,8 @@ def _spikes(series: Series, claims: list[Claim]) -> Iterator[tuple[Cause, Observ
         is_share = claim.excess_ns.sum() > 0.1 * total_ns and claim.excess_ns.sum() > 2e6
         if is_share or worst_ns > max(2e7, 5 * typical_ns):
             every = detect.period(series, claim.calls)
-            what = f"{len(walls):,} of {counted(len(series.wall) - len(series.first), 'call')} took "
-            what += f"{range_text(walls.min(), walls.max())} (median {time_text(typical_ns)})"
+            what = f"{len(walls):,} of {counted(len(series.wall) - len(series.first), 'call')}, warm-up included, took "
+            what += f"{range_text(walls.min(), walls.max())} (those nearby {time_text(typical_ns)})"
             yield _observed(series, claim, "spikes", what + (f", one {every}." if every else "."))
 
 

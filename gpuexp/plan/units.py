@@ -79,7 +79,7 @@ def literal(text: str) -> bool | int | float | str:
     word = text.strip()
     if word.lower() in _TRUTH:
         return _TRUTH[word.lower()]
-    if re.fullmatch(r"[-+]?[0-9]{1,30}", word):
+    if re.fullmatch(r"[-+]?([0-9]{1,30}|[0-9]{1,3}(_[0-9]{3}){1,9})", word):
         return int(word)
     if re.fullmatch(_NUMBER, word) and math.isfinite(float(word)):
         return float(word)

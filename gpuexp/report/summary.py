@@ -122,7 +122,7 @@ def _measures(rows: list[Row], found: Survey) -> dict[str, Callable[[Row], str]]
     if any(row["flops"] and not row["bytes"] for row in rows):
         measures["TFLOP/s"] = number("tflops")
     measures["spikes"] = spikes
-    return measures | {"abs error": error("max_abs_error"), "rel error": error("max_rel_error")}
+    return measures | {"max abs error": error("max_abs_error"), "max rel error": error("max_rel_error")}
 
 
 def _kernels(run: StoredRun, measured: list[Row]) -> list[Block]:

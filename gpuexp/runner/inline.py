@@ -72,7 +72,9 @@ def _parameters(function: Callable[..., Any], given: dict[str, Any]) -> tuple[li
     try:
         parameters = list(inspect.signature(getattr(function, "forward", function)).parameters.values())
     except ValueError:  # one of torch's built-in functions
-        return ["x"] * ("shape" in given), arguments
+        from torch.overrides import get_testing_overrides
+
+        return ["x"] * ("shape" in given or function in get_testing_overrides()), arguments
     positional, named = [], []
     for each in parameters:
         is_required = each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)

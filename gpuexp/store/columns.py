@@ -157,7 +157,7 @@ POINTS = (
         ceiling_gbps="The best rate that this run measured on that path, with a large plain copy.",
         tflops="flops over the wall median, in 10^12 a second.",
         max_abs_error="Against `reference`.",
-        max_rel_error="Against the elements of `reference` that are not 0.",
+        max_rel_error="Element by element, where `reference` is not 0. An element near 0 can decide it.",
     ),
     *_texts(
         strides="The input's actual strides, as a JSON list.",
