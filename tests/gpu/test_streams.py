@@ -57,11 +57,22 @@ def test_code_that_stays_pays_no_hand_over_in_any_process(run, points):
     assert medians.max() < medians.min() + 1000
 
 
+def test_work_on_a_librarys_stream_is_timed(points):
+    theirs, ours = (
+        points[f"only_{name}_stream", ""]["device_median_ns"] for name in ("a_librarys", "the_default")
+    )
+    assert theirs > ours
+
+
 def test_either_stream_gives_a_point_about_the_same_time(work, points):
     for key, own in by(work.sweep(SWEEP, "quickest_stream=false", "processes=3"), "variant", "stage").items():
         print(key, points[key]["device_median_ns"], own["device_median_ns"])
         assert own["device_stream"] == "own"
-        assert points[key]["device_median_ns"] == pytest.approx(own["device_median_ns"], rel=0.15, abs=500)
+        # On the default stream too, a process draws 0.5 or 2.5 µs for the hand-over to a library's stream.
+        slack_ns = 2500 if "librarys" in key[0] else 500
+        assert points[key]["device_median_ns"] == pytest.approx(
+            own["device_median_ns"], rel=0.15, abs=slack_ns
+        )
 
 
 KNOWN_LIMIT = pytest.mark.xfail(
