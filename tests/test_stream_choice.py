@@ -71,7 +71,7 @@ def measure(monkeypatch):
         outcome, rows = result.outcomes[0], result.rows[0, ""]
         assert (outcome.status, outcome.device_reasons, device.is_away) == ("ok", {}, False)
         steady = rows[(rows[:, AT.phase] == STEADY) & (rows[:, AT.wall_ns] == NULL)]
-        assert len(steady) >= 3
+        assert len(steady) == (3 if backlog else 12)
         return outcome, set(steady[:, AT.device_ns])
 
     return measure
