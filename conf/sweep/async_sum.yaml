@@ -16,3 +16,4 @@ variants:
   after_matmul: {before: "matrix @ matrix"}
 rounds: 5
 budget: 40ms
+trace: all   # a sum that is read back has no other time on the device

@@ -13,3 +13,4 @@ processes: 3
 rounds: 4
 warmup: 0
 samples: 1000
+trace: all   # a blocking copy has no other time on the device
