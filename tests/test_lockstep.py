@@ -85,9 +85,10 @@ def test_a_waiting_workers_threads_and_children_are_held_still(apart):
 @pytest.mark.parametrize(
     ("start", "moves", "held"),
     [
-        ("pass", [1], False),
-        ("threading.Thread(target=spin, daemon=True).start()", [1], False),
+        ("pass", [1, 1], False),
+        ("threading.Thread(target=spin, daemon=True).start()", [1, 1], False),
         ("_thread.start_new_thread(spin, ())  # unknown to threading, as a pool's are", [], True),
+        ("_thread.start_new_thread(work_and_sleep, ())", [1], True),
     ],
 )
 def test_a_pools_threads_keep_their_cpus_over_a_pause_and_a_lone_one_is_moved(start, moves, held):
@@ -100,12 +101,14 @@ def count(paused=None):
     counts.append(sum(len(os.sched_getaffinity(int(each))) for each in os.listdir("/proc/self/task")))
     return Go(cpu=1)
 spin = lambda: hashlib.pbkdf2_hmac("sha256", b"", b"", 10**8)
+work_and_sleep = lambda: (hashlib.pbkdf2_hmac("sha256", b"", b"", 10**5), time.sleep(60))
 {start}
-time.sleep(0.5)
-count(), pause.pause(count, Paused()), count()
+time.sleep(1)
+pauses = pause.Pauses(count)
+count(), pauses.wait_for_turn(Paused()), pauses.wait_for_turn(Paused()), count()
 print(json.dumps([moves, counts]))
 """
-    made, (before, during, after) = json.loads(subprocess.check_output([sys.executable, "-c", script]))
+    made, (before, during, _, after) = json.loads(subprocess.check_output([sys.executable, "-c", script]))
     assert made == moves and before == after
     assert (during < before) == (held and len(os.sched_getaffinity(0)) > 1)
 

@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from gpuexp.model.machine import Host
 from gpuexp.system import cgroup
@@ -42,10 +43,20 @@ def thread_state(thread: int) -> str:
     return "".join(_stat_fields(Path(f"/proc/self/task/{thread}/stat"))[:1])
 
 
-def running_threads() -> dict[int, int]:
-    """The CPU of each of this process's threads that is not asleep, by its id."""
-    found = ((file.parent.name, _stat_fields(file)) for file in Path("/proc/self/task").glob("*/stat"))
-    return {int(name): int(fields[_PROCESSOR_FIELD]) for name, fields in found if fields[:1] == ["R"]}
+class Thread(NamedTuple):
+    id: int
+    # Where it runs, or last ran.
+    cpu: int
+    is_running: bool
+    # Always 0 where Linux does not count it.
+    ran_ns: int
+
+
+def own_threads() -> Iterator[Thread]:
+    for folder in Path("/proc/self/task").glob("*"):
+        if fields := _stat_fields(folder / "stat"):  # else it has just ended
+            ran_ns = int(read_text(folder / "schedstat").partition(" ")[0] or 0)
+            yield Thread(int(folder.name), int(fields[_PROCESSOR_FIELD]), fields[0] == "R", ran_ns)
 
 
 @contextlib.contextmanager

@@ -18,7 +18,7 @@ from gpuexp.worker.clocks import pacing
 from gpuexp.worker.clocks.clock import Clock, ClockUnavailable
 from gpuexp.worker.clocks.sampler import Sampler
 from gpuexp.worker.order import Order
-from gpuexp.worker.pause import Exchange, pause
+from gpuexp.worker.pause import Exchange, Pauses
 from gpuexp.worker.sharing import Guard, SetupImports
 from gpuexp.worker.subject import failures, process_state, snippets
 from gpuexp.worker.subject.subject import Op, Subject
@@ -62,7 +62,8 @@ class _Group:
         op: Op | None,
         exchange: Exchange | None,
     ) -> None:
-        self.task, self.backend, self.op, self.exchange = task, backend, op, exchange
+        self.task, self.backend, self.op = task, backend, op
+        self.pauses = Pauses(exchange) if exchange else None
         self.any_point = next(iter(task.points.values()))
         self.cells = heartbeat.cells
         self.sampler = Sampler(backend, heartbeat)
@@ -159,10 +160,10 @@ class _Group:
             subject.cost_s = costs_s.get(index, subject.cost_s)
 
     def _end_first_turn(self) -> None:
-        if self.exchange:
+        if self.pauses:
             self.cells[Heartbeat.POINT] = NULL
             costs_s = {index: subject.cost_s for index, subject in self.live.items()}
-            self._set_costs(pause(self.exchange, Paused(costs_s, self.backend.memory())).costs_s)
+            self._set_costs(self.pauses.wait_for_turn(Paused(costs_s, self.backend.memory())).costs_s)
 
     def _waiting_for(self, clock: str) -> list[int]:
         return [index for index, subject in self.live.items() if subject.can_be_timed(clock)]
@@ -187,8 +188,8 @@ class _Group:
                 with self._charged_to(index):
                     clock.take_turn(self.live[index], turn, self.next_round)
             self.next_round += 1
-            if self.exchange:
-                pause(self.exchange, Paused())
+            if self.pauses:
+                self.pauses.wait_for_turn(Paused())
 
     def _progress(self, start: float, stop: float, fraction: float) -> None:
         self.cells[Heartbeat.PER_MILLE] = int(1000 * (start + (stop - start) * fraction))
