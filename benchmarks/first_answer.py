@@ -1,11 +1,13 @@
 """How long a user waits for a first answer, against the script that they would otherwise write."""
 
 import importlib.util
+import os
 import statistics
 
 import torch
 from common import hardware, met, run_command, table, timed_process
 
+PAIRS = int(os.environ.get("PAIRS", 3))
 DO_BENCH = """\
 import torch, triton.testing
 x = torch.randn(1024, 1024, device="cuda")
@@ -44,7 +46,7 @@ def main() -> None:
     )
     with table("Question", "gpuexp, s", "Script, s", "Ratio", "At most", "") as row:
         for name, script, words, most in cases:
-            pairs = [(run_command(*words), timed_process("-c", script)) for _ in range(3)]
+            pairs = [(run_command(*words), timed_process("-c", script)) for _ in range(PAIRS)]
             ours, theirs = (
                 statistics.median(each[1] for each, _ in pairs),
                 statistics.median(s for _, s in pairs),

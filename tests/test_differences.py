@@ -6,6 +6,9 @@ import pytest
 from helpers import SMALL, by
 
 import gpuexp
+from gpuexp.analysis.account import difference
+from gpuexp.analysis.causes import differences
+from gpuexp.model.account import Account, Entry, Traced
 
 SETUP = """\
 mask = torch.rand(1_000_000) < 0.5
@@ -100,6 +103,13 @@ def test_two_runs_get_their_difference_too(cast):
             "stmt:3",
             "4 times, against 1",
         ),
+        (
+            "for _ in range(40): sum(range(300)), small + 1",
+            "for _ in range(120): sum(range(300)), small + 1",
+            "extra_work",
+            "stmt:1",
+            "120 times, against 40",
+        ),
         ("x + 1", "x + 1\nsum(range(100_000))", "python", "stmt:2", "outside any operator"),
         ("torch.mm(small, small)", "x @ x", "slower_op", "stmt:1", "512 times the work"),
         ("attend(q, q, q)", "attend(q[0], q[0], q[0])", "kernel_choice", "stmt:1", "3 dimensions and not 4"),
@@ -182,3 +192,33 @@ def test_tracing_can_be_off_and_its_failure_costs_no_point(work):
     run = work.run("setup=import os, sys", "stmt=if sys.gettrace(): os._exit(7)", *SMALL)
     (point,) = run.points.to_pylist()
     assert (point["status"], point["trace_reason_code"]) == ("ok", "crash")
+
+
+def loop_of(count, each_ns=100, python_ns=300, where="stmt:1"):
+    return [
+        Entry(where=where, operator="aten::mm", count=count, wall_ns=count * each_ns),
+        Entry(where=where, wall_ns=count * python_ns),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "cause"),
+    [
+        (loop_of(51, python_ns=0), loop_of(50, python_ns=0), "extra_work"),
+        (loop_of(21, 97, 301), loop_of(20), "extra_work"),
+        (loop_of(51, 120, python_ns=0), loop_of(50, python_ns=0), "slower_op"),
+        (loop_of(21, python_ns=400), loop_of(20), "python"),
+        (
+            loop_of(20, python_ns=330) + loop_of(10, where="stmt:2"),
+            loop_of(10) + loop_of(20, where="stmt:2"),
+            "python",
+        ),
+    ],
+)
+def test_one_more_round_of_a_loop_is_extra_work_where_it_covers_the_gap(ours, theirs, cause):
+    rows = difference.rows_of(ours, theirs)
+    gap_ns = sum(row.gain_ns for row in rows)
+    found = differences.diagnose(
+        *(Account(each, Traced()) for each in (ours, theirs)), rows, gap_ns, on_gpu=False
+    )
+    assert found.cause.name == cause

@@ -175,6 +175,8 @@ MOST_PAIRED = 300
 OUT_OF_STEP_FACTOR, NEAR_SIZE_FACTOR = 1.3, 1.25
 # An operator runs more often on one side from this factor on. Launches do with twice as many, and so many more.
 MORE_CALLS_FACTOR, MORE_LAUNCHES = 1.2, 10
+# An operator that one line calls this often is in a loop, where a single further round is told by its count.
+LOOP_CALLS = 5
 # A difference shows so many rows, none under this share of the largest.
 MOST_PARTS, LEAST_PART_SHARE = 12, 0.005
 # A finding names the second largest row too, from this share of the largest.

@@ -47,9 +47,13 @@ class Row:
     def is_for_more_calls(self) -> bool:
         """Whether our side's further calls, and not each call's time, are the larger factor in its gain."""
         ours, theirs = calls_in(self.ours), calls_in(self.theirs)
-        return ours > thresholds.MORE_CALLS_FACTOR * theirs and (
-            ours >= theirs * self.time_ratio**thresholds.COVERED_SHARE
-        )
+        return ours > theirs and ours >= theirs * self.time_ratio**thresholds.COVERED_SHARE
+
+    @property
+    def more_calls_ns(self) -> float:
+        """What our side's further calls would cost at the baseline's time for each."""
+        theirs = calls_in(self.theirs)
+        return total_ns(self.theirs) * (calls_in(self.ours) / theirs - 1) if theirs else 0
 
     @cached_property
     def top(self) -> Entry:

@@ -68,6 +68,7 @@ def diagnose(
         _more_syncs(ours, theirs, rows, gap_ns)
         or _other_way(ours, theirs, gap_ns, on_gpu=on_gpu)
         or _more_launches(ours, theirs, gap_ns)
+        or _longer_loop(ours, theirs, rows, gap_ns)
         or _by_rows(rows)
     )
 
@@ -109,6 +110,41 @@ def _more_launches(ours: Account, theirs: Account, gap_ns: float) -> Diagnosis |
     )
 
 
+def _longer_loop(ours: Account, theirs: Account, rows: list[Row], gap_ns: float) -> Diagnosis | None:
+    """One line's operators, run more often. The line's Python grows with them, and is no cause of its own."""
+    by_line = difference.rows_by_line(ours.steady, theirs.steady)
+    # Work that has only moved to another line is no more work.
+    grown = {row.top.innermost for row in rows if row.more_calls_ns > 0}
+    found = filter(None, (_more_rounds_of(line) for line in by_line if line.ours and line.theirs))
+    longest = max(
+        (each for each in found if each.entry.innermost in grown),
+        key=lambda each: each.covered_ns,
+        default=None,
+    )
+    return longest if longest and longest.covered_ns >= thresholds.COVERED_SHARE * gap_ns else None
+
+
+def _more_rounds_of(line: Row) -> Diagnosis | None:
+    rows = [row for row in difference.rows_of(line.ours, line.theirs) if not _is_python(row.top)]
+    if not (operators_ns := sum(total_ns(row.theirs) for row in rows)):
+        return None
+    row = max(rows, key=lambda each: each.more_calls_ns)
+    ours, theirs = calls_in(row.ours), calls_in(row.theirs)
+    if not ours > theirs >= thresholds.LOOP_CALLS or row.top.innermost in _COPIES:
+        return None
+    growth = sum(each.more_calls_ns for each in rows) / operators_ns
+    if 1 + growth < line.time_ratio**thresholds.COVERED_SHARE:
+        return None
+    cost_ns = growth * total_ns(line.theirs)
+    text = f"{place_text(row.top)} runs {amount(ours, 'time')}, against {theirs:,.0f}"
+    text += f". At the same time for each, the further rounds of that line cost {time_text(cost_ns)}."
+    return Diagnosis(EXTRA_WORK, row.top, text, "", cost_ns)
+
+
+def _is_python(entry: Entry) -> bool:
+    return entry.innermost in (None, IN_PYTHON) and not entry.kernel
+
+
 def _other_way(ours: Account, theirs: Account, gap_ns: float, *, on_gpu: bool) -> Diagnosis | None:
     """One outer operator on both sides, which does its work through other inner ones."""
     row = difference.rows_by(lambda entry: entry.outermost, ours.steady, theirs.steady)[0]
@@ -144,11 +180,11 @@ def _pageable_for_pinned(row: Row) -> tuple[str, str] | None:
 
 def _cause_of(row: Row) -> Cause:
     entry, ours, theirs = row.top, calls_in(row.ours), calls_in(row.theirs)
-    if entry.innermost in (None, IN_PYTHON) and not entry.kernel:
+    if _is_python(entry):
         return {"data": stalls.DATA_WAIT, "io": stalls.IO}.get(wait_below([entry.via or ""]) or "", PYTHON)
     if _pageable_for_pinned(row):
         return memory.SLOW_COPY
-    is_more = ours > thresholds.MORE_CALLS_FACTOR * theirs
+    is_more = row.is_for_more_calls or ours > thresholds.MORE_CALLS_FACTOR * theirs
     if entry.innermost in _COPIES and (
         is_more or entry.operator not in {each.operator for each in row.theirs}
     ):
