@@ -196,8 +196,8 @@ def test_tracing_can_be_off_and_its_failure_costs_no_point(work):
 
 def loop_of(count, each_ns=100, python_ns=300, where="stmt:1"):
     return [
-        Entry(where=where, operator="aten::mm", count=count, wall_ns=count * each_ns),
-        Entry(where=where, wall_ns=count * python_ns),
+        Entry(kind="steady", where=where, operator="aten::mm", count=count, wall_ns=count * each_ns),
+        Entry(kind="steady", where=where, wall_ns=count * python_ns),
     ]
 
 
