@@ -44,9 +44,10 @@ def test_a_difference_splits_into_host_and_device_parts():
     assert found.device_part_ns == pytest.approx(device_ns, abs=32)
     assert found.host_part_ns == pytest.approx(wall_ns - device_ns, abs=50)
     blocking = [each for each in gpuexp.compare(REFERENCE / "async_sum") if "item" in each.axes["stmt"]]
-    assert len(blocking) == 8 and {(each.host_part_ns, each.device_part_ns) for each in blocking} == {
-        (None, None)
-    }
+    untraced = [each for each in blocking if not each.device_clock]
+    assert {(each.host_part_ns, each.device_part_ns) for each in untraced} == {(None, None)}
+    traced = [each for each in blocking if each.device_clock == "trace"]
+    assert traced and all(-1000 < each.device_part_ns < 0 for each in traced)
 
 
 def test_a_transfer_that_fills_the_link_gets_little_allowance_for_the_host():

@@ -222,3 +222,12 @@ def test_one_more_round_of_a_loop_is_extra_work_where_it_covers_the_gap(ours, th
         *(Account(each, Traced()) for each in (ours, theirs)), rows, gap_ns, on_gpu=False
     )
     assert found.cause.name == cause
+
+
+def test_a_long_path_leaves_each_row_its_numbers_on_one_line(work):
+    work.write("a_rather_long_package/model.py", "def forward(x):\n    return (x + 1).sort()\n")
+    pair(work, "x + 1", "from a_rather_long_package import model\nmodel.forward(x)")
+    work.env["COLUMNS"] = "80"
+    lines = work.cli("compare", "run", "--by", "variant").stdout.splitlines()
+    rows = [each for each in lines if each.startswith(("a_rather_long_package/model.py:2 ", "remainder"))]
+    assert len(rows) > 1 and all(each.endswith(("ms", "µs", "ns")) for each in rows[-2:])

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from helpers import DATA, REFERENCE, SMALL, by
+from helpers import DATA, SMALL, by
 
 import gpuexp
 from gpuexp.model.machine import Hardware
@@ -20,8 +20,7 @@ from gpuexp.store.pieces import FolderSink, read_footer
 from gpuexp.store.summaries import Summaries
 
 FORMAT_1 = DATA / "format_1"
-WHOLE = [FORMAT_1 / name for name in ("complete", "kernels", "controls", "measure")]
-WHOLE += sorted(file.parent for file in REFERENCE.glob("*/H100/points.parquet"))
+WHOLE = [FORMAT_1 / name for name in ("complete", "kernels", "controls", "measure", "gpu")]
 
 
 def contents(folder):
@@ -95,7 +94,7 @@ def test_runs_of_two_formats_load_and_compare_together_and_reading_changes_no_fi
     old = shutil.copytree(FORMAT_1, work.path / "old")
     before = contents(old)
     both = gpuexp.load(old, new_run.path)
-    assert len(both.points["run_id"].unique()) == len(both.samples["run_id"].unique()) == 6
+    assert len(both.points["run_id"].unique()) == len(both.samples["run_id"].unique()) == 7
     assert (
         both.partial and len(both.kernels) == pq.read_metadata(old / "kernels/kernels.parquet").num_rows > 0
     )

@@ -13,9 +13,9 @@ from gpuexp.analysis.compare import fits
 def test_the_link_and_the_host_are_not_credited_to_the_card(work):
     printed = plain(work.cli("compare", REFERENCE / "h2d_copy").stdout)
     assert printed.startswith(
-        "h2d_copy against H100 The link: against H100, H200 is 6.9 to 13% faster at large"
+        "h2d_copy against H100 The link: against H100, H200 is 15 to 21% faster at large"
     )
-    assert "calls cost 1.21 times as much on the host of H200" in printed and "The card:" not in printed
+    assert "calls cost 0.99 times as much on the host of H200" in printed and "The card:" not in printed
     found = {each.point: each for each in gpuexp.compare(REFERENCE / "h2d_copy")}
     large = [each for each in found.values() if each.axes["shape"] == "256MiB" and each.axes["pinned"]]
     assert {(each.bound, each.device_work, each.device_verdict) for each in large} == {
@@ -24,14 +24,24 @@ def test_the_link_and_the_host_are_not_credited_to_the_card(work):
     assert {each.bound for each in found.values() if each.axes["shape"] == "4KiB"} == {"host"}
 
 
+def test_the_card_sweep_tells_the_faster_memory_from_the_equal_arithmetic(work):
+    printed = plain(work.cli("compare", REFERENCE / "card").stdout)
+    assert printed.startswith("card against H100 The card: against H100, H200 is 29% faster at memory")
+    found = gpuexp.compare(REFERENCE / "card")
+    assert {each.device_verdict for each in found if each.bound == "compute" and "matmul" in each.point} == {
+        "same"
+    }
+    assert sum(each.device_verdict != "inconclusive" for each in found) >= 0.8 * len(found)
+
+
 def test_an_effect_that_differs_in_host_bound_code_is_not_put_down_to_the_cards(work):
-    printed = plain(work.cli("compare", REFERENCE / "conv_neighbors").stdout)
-    assert "index_neighbors over alone" in printed and "it is the hosts that differ" in printed
+    printed = plain(work.cli("compare", REFERENCE / "h2d_spikes").stdout)
+    assert "contiguous over layout=strided" in printed and "it is the hosts that differ" in printed
     assert "hosts that differ" not in plain(work.cli("compare", REFERENCE / "async_sum").stdout)
 
 
 def test_blocking_points_without_a_trace_are_counted_with_the_remedy(work):
-    assert "8 points here lack. Run with trace=all" in plain(
+    assert "5 points here lack. Run with trace=all" in plain(
         work.cli("compare", REFERENCE / "async_sum").stdout
     )
 
@@ -46,19 +56,19 @@ def test_a_device_verdict_stands_where_the_wall_time_has_none():
 def test_an_effect_is_a_ratio_within_each_run(work):
     printed = plain(work.cli("compare", REFERENCE / "h2d_copy").stdout)
     wanted = {"shape": "4KiB", "dtype": "float32", "pinned": False, "args.non_blocking": False}
-    for card in ("H100", "H200"):
+    row = re.search(r"gap=10ms over gap=0 \(shape=4KiB.*?\) ([0-9.]+) \(.*?\) ([0-9.]+) ", printed)
+    for card, said in zip(("H100", "H200"), row.groups(), strict=True):
         run = gpuexp.load(REFERENCE / "h2d_copy" / card)
         hot, paused = (
-            np.log(samples_of(run, each, phase="steady").groupby("process").wall_ns.median()).mean()
+            np.log(samples_of(run, each, phase="steady").groupby(["process", "round"]).wall_ns.median())
             for each in sorted(run.points.to_pylist(), key=lambda each: each["gap_s"])
             if wanted.items() <= each.items()
         )
-        said = re.search(rf"gap=10ms over gap=0.*? ([0-9.]+) on {card}", printed)[1]
-        assert float(said) == pytest.approx(np.exp(paused - hot), rel=0.03)
+        assert float(said) == pytest.approx(np.exp((paused - hot).groupby("process").median().mean()), rel=0.01)
 
 
 def test_latency_and_rate_are_fitted_only_where_they_describe_the_times():
-    (run,) = gpuexp.load(REFERENCE / "h2d_copy/H200").stored
+    (run,) = gpuexp.load(REFERENCE / "h2d_copy/H100").stored
     found = {
         (own[0].point.pinned, own[0].point["args.non_blocking"]): (fits.fitted(own), own)
         for own in fits.ladders(run.results).values()

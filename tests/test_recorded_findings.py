@@ -16,7 +16,7 @@ from gpuexp.analysis.series import series_of
     [
         ("h2d_copy", {"slow_copy", "implicit_sync"}, set()),
         ("h2d_spikes", {"slow_copy"}, set()),
-        ("async_sum", {"queued_work", "implicit_sync"}, {"launch_bound", "neighbor", "drift"}),
+        ("async_sum", {"queued_work", "implicit_sync"}, {"launch_bound", "neighbor", "drift", "extra_work"}),
         ("cold_start", {"context_init"}, set()),
         ("idle_gap", {"idle_host"}, {"drift", "slower_op"}),
         ("conv_neighbors", {"neighbor", "launch_bound"}, {"extra_work"}),
@@ -36,9 +36,17 @@ def test_each_founding_sweep_gets_its_causes_and_no_others(card, sweep, wanted, 
         ("conv_neighbors", "extra_work", "pipeline"),
     ],
 )
-def test_a_traced_founding_sweep_opens_with_its_answer(sweep, cause, point):
-    first = gpuexp.explain(REFERENCE / sweep / "H200")[0]
+@pytest.mark.parametrize("card", ["H100", "H200"])
+def test_a_traced_founding_sweep_opens_with_its_answer(card, sweep, cause, point):
+    first = gpuexp.explain(REFERENCE / sweep / card)[0]
     assert first.cause == cause and first.point.startswith(point)
+
+
+def test_a_wait_for_queued_work_is_not_called_the_time_to_launch():
+    found = gpuexp.explain(REFERENCE / "async_sum/H100")
+    queued = {each.point_id for each in found if each.cause == "queued_work"}
+    assert queued and not queued & {each.point_id for each in found if each.cause == "launch_bound"}
+    assert {each.operator.split()[0] for each in found if each.cause == "extra_work"} == {"aten::item"}
 
 
 def test_first_calls_that_differ_by_what_cool_caches_cost_are_no_difference():

@@ -21,7 +21,8 @@ RUNS = sorted(path.parent for path in REFERENCE.glob("*/*/points.parquet"))
 
 def test_the_reference_runs_are_small_and_name_no_machine():
     files = [file for file in REFERENCE.rglob("*") if file.is_file()]
-    assert len(RUNS) == 12 and sum(file.stat().st_size for file in files) < 10**7
+    cards = sum(file.stat().st_size for file in files if file.is_relative_to(REFERENCE / "card"))
+    assert len(RUNS) == 14 and cards < 4e6 and sum(file.stat().st_size for file in files) - cards < 10**7
     assert not [file for file in files if file.suffix == ".log"]
     assert not re.search("/(tmp|home|root)/", stored_text(REFERENCE))
 

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from helpers import REFERENCE, ROOT, by, script_cards
+from helpers import DATA, ROOT, by, script_cards
 
 import gpuexp
 from gpuexp.model import ticks
@@ -74,13 +74,11 @@ def test_a_tick_is_found_despite_jitter_and_stalls(tick_ns, jitter_ns):
 
 def test_plain_medians_that_format_1_took_from_such_a_card_give_no_verdict_on_one_tick(work):
     for name, median_ns in (("a", 10240.0), ("b", 11264.0)):
-        file = shutil.copytree(REFERENCE / "conv_neighbors/H100", work.path / name) / "points.parquet"
+        file = shutil.copytree(DATA / "format_1/gpu", work.path / name) / "points.parquet"
         table = pq.read_table(file)
         cells = {"median_ns": median_ns, "geomean_ns": median_ns, "spread": 0.0, "floor_ns": 1024.0}
         for column, value in ((f"device_{column}", value) for column, value in cells.items()):
             table = table.set_column(table.schema.get_field_index(column), column, [[value] * len(table)])
         pq.write_table(table, file)
     assert {each.verdict for each in gpuexp.compare("a", "b", clock="device")} == {"inconclusive"}
-    assert set(gpuexp.load(REFERENCE / "conv_neighbors/H100").points["device_resolution_ns"].to_pylist()) == {
-        16
-    }
+    assert set(gpuexp.load(DATA / "format_1/gpu").points["device_resolution_ns"].to_pylist()) == {16}

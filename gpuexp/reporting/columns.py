@@ -55,21 +55,22 @@ class _Layout:
             parts[-1].append(at)
         return parts
 
-    def flowing(self) -> list[list[str]] | None:
-        """The names after the first wrap in one column."""
-        room, names = self._width - self._needed([0, *self._numbers]) - len(_GAP), self._table.names
+    def flowing(self, at: int) -> list[list[str]] | None:
+        """The names from this column on wrap in it."""
+        left, names = list(range(at)), self._table.names
+        room = self._width - self._needed([*left, *self._numbers]) - len(_GAP)
         if (
             not self._table.flows
             or self._needed(self._names + self._numbers) <= self._width
             or room < _LEAST_FLOWING
         ):
             return None
-        indent = self._widths[0] + len(_GAP)
-        cells = [[", ".join(self._rows[0][1:names])], *(row[1:names] for row in self._rows[1:])]
+        indent = self._needed(left) + len(_GAP) if left else len(_GAP)
+        cells = [[", ".join(self._rows[0][at:names])], *(row[at:names] for row in self._rows[1:])]
         texts = [_flowed(each, room, self._width - indent) for each in cells]
-        self._widths[1] = max(cell_len(first) for first, *_ in texts)
+        self._widths[at] = max(cell_len(first) for first, *_ in texts)
         lines = (
-            [self._line([row[0], first, *row[2:]], [0, 1, *self._numbers]), *below]
+            [self._line([*row[:at], first, *row[at + 1 :]], [*left, at, *self._numbers]), *below]
             for row, (first, *below) in zip(self._rows, texts, strict=True)
         )
         return [[("\n" + " " * indent).join(each) for each in lines]]
@@ -97,4 +98,4 @@ class _Layout:
 def laid_out(table: Table, width: int) -> list[list[str]]:
     """One or more tables, each as its header and its lines."""
     layout = _Layout(table, width)
-    return layout.flowing() or layout.side_by_side() or layout.stacked()
+    return layout.flowing(1) or layout.flowing(0) or layout.side_by_side() or layout.stacked()

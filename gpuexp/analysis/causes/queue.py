@@ -185,6 +185,10 @@ def _launch_bound(series: Series) -> Observation | None:
     wall_ns, call_ns, device_ns = result.wall_ns, result.call_ns, result.device.median_ns
     if point.gap_s or result.crosses_link:
         return None
+    if (
+        account and account.syncs and _queued_level(series)
+    ):  # the host's time then holds its wait for that work
+        return None
     if account:
         if (
             (found := launching(account))

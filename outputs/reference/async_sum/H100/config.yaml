@@ -25,6 +25,10 @@ variants:
   after_matmul:
     before: matrix @ matrix
 processes: 5
+precision: auto
+max_time: auto
+threshold: 5%
+compare_variants: true
 rounds: 5
 warmup: auto
 samples: auto
@@ -33,7 +37,11 @@ isolation: shared
 clocks:
 - wall
 - device
+quickest_stream: false
 evidence: true
+trace: all
+rtol: auto
+atol: auto
 seed: 0
 timeout: 300s
 parallel: false

@@ -12,6 +12,10 @@ exclude:
 - device: cpu
   env.CUDA_MODULE_LOADING: EAGER
 processes: 3
+precision: auto
+max_time: auto
+threshold: 5%
+compare_variants: true
 rounds: 1
 warmup: auto
 samples: 20
@@ -19,7 +23,11 @@ budget: auto
 isolation: point
 clocks:
 - wall
+quickest_stream: false
 evidence: true
+trace: auto
+rtol: auto
+atol: auto
 seed: 0
 timeout: 300s
 parallel: false

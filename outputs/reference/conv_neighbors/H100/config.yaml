@@ -28,6 +28,10 @@ variants:
   full_conv:
     stmt: full(x)
 processes: 5
+precision: auto
+max_time: auto
+threshold: 5%
+compare_variants: true
 rounds: 40
 warmup: auto
 samples: auto
@@ -36,7 +40,11 @@ isolation: shared
 clocks:
 - wall
 - device
+quickest_stream: false
 evidence: true
+trace: auto
+rtol: auto
+atol: auto
 seed: 0
 timeout: 300s
 parallel: false

@@ -26,6 +26,10 @@ exclude:
 - gap: 10ms
   args.non_blocking: true
 processes: 5
+precision: auto
+max_time: auto
+threshold: 5%
+compare_variants: true
 rounds: 5
 warmup: auto
 samples: auto
@@ -34,7 +38,11 @@ isolation: shared
 clocks:
 - wall
 - device
+quickest_stream: false
 evidence: true
+trace: all
+rtol: auto
+atol: auto
 seed: 0
 timeout: 300s
 parallel: false

@@ -20,6 +20,10 @@ exclude:
   - '0'
   - 5s
 processes: 5
+precision: auto
+max_time: auto
+threshold: 5%
+compare_variants: true
 rounds: 1
 warmup: auto
 samples: auto
@@ -27,7 +31,11 @@ budget: 50ms
 isolation: shared
 clocks:
 - wall
+quickest_stream: false
 evidence: true
+trace: auto
+rtol: auto
+atol: auto
 seed: 0
 timeout: 300s
 parallel: false
