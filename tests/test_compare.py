@@ -159,6 +159,19 @@ def test_one_interval_covers_95_percent_and_many_rarely_give_any_false_verdict()
     )
 
 
+def test_equal_points_are_the_same_in_a_large_table_too_and_those_at_the_threshold_rarely():
+    generator = np.random.default_rng(0)
+
+    def verdicts(shift, threshold):
+        table = [simulated(generator, shift) for _ in range(50)]
+        ends = ratios.intervals(table, threshold)
+        return [ratios.verdict(each, *own, threshold) for each, own in zip(table, ends, strict=True)]
+
+    equal = np.array([verdicts(0, 0.3) for _ in range(200)])
+    assert np.mean(equal == "same") > 0.9 and set(equal.flat) <= {"same", "inconclusive"}
+    assert np.mean(["same" in verdicts(math.log(1.3), 0.3) for _ in range(200)]) < 0.06
+
+
 @pytest.mark.parametrize(
     ("ratio", "low", "high", "processes", "verdict"),
     [

@@ -64,7 +64,9 @@ def test_an_effect_is_a_ratio_within_each_run(work):
             for each in sorted(run.points.to_pylist(), key=lambda each: each["gap_s"])
             if wanted.items() <= each.items()
         )
-        assert float(said) == pytest.approx(np.exp((paused - hot).groupby("process").median().mean()), rel=0.01)
+        assert float(said) == pytest.approx(
+            np.exp((paused - hot).groupby("process").median().mean()), rel=0.01
+        )
 
 
 def test_latency_and_rate_are_fitted_only_where_they_describe_the_times():

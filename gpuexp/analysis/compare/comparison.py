@@ -206,9 +206,9 @@ def _one(runs: list[StoredRun], by: str | None, clock: str, threshold: float) ->
     }
     estimates = [each.on_clock(clock) for each in pending]
     on_device = [device.estimate(each.baseline, each.candidate, each.on_clock) for each in pending]
-    device_ends = iter(ratios.intervals([each[1] for each in on_device if each]))
+    device_ends = iter(ratios.intervals([each[1] for each in on_device if each], threshold))
     for each, estimate, ends, own in zip(
-        pending, estimates, ratios.intervals(estimates), on_device, strict=True
+        pending, estimates, ratios.intervals(estimates, threshold), on_device, strict=True
     ):
         base, other = each.baseline[0], each.candidate[0]
         theirs, ours = (

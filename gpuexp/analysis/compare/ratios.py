@@ -14,6 +14,7 @@ from gpuexp.model import ticks
 from gpuexp.model.result import Result
 from gpuexp.model.samples import CLOCK_COLUMNS, CLOCKS, STEADY, Sample
 from gpuexp.store import stats
+from gpuexp.store.stats import Floats
 from gpuexp.store.samples import Samples
 
 Verdict = Literal["same", "faster", "slower", "inconclusive"]
@@ -167,11 +168,19 @@ def _resolution(result: Result, clock: str) -> float:
     return timing.resolution_ns / timing.geomean_ns if timing.resolution_ns and timing.geomean_ns else 0.0
 
 
-def intervals(estimates: Sequence[Estimate]) -> list[Ends]:
-    """95% for one estimate, and wider for many.
+def _level(p_values: Floats) -> float:
+    """Benjamini and Hochberg's procedure finds R among m, and leaves each the level 0.05 R / m."""
+    known = np.sort(stats.known(p_values))
+    tests = max(1, len(known))
+    passing = np.flatnonzero(known <= thresholds.ALPHA * np.arange(1, len(known) + 1) / tests)
+    return thresholds.ALPHA * (int(passing[-1]) + 1 if len(passing) else 1) / tests
 
-    Benjamini and Hochberg's procedure finds R differences among m, and every interval gets the level
-    1 - 0.05 R / m. Where nothing differs, the chance of any false verdict at all is then 5%.
+
+def intervals(estimates: Sequence[Estimate], threshold: float | None = None) -> list[Ends]:
+    """95% for one estimate, and wider for many: where nothing differs, the chance of any false difference is 5%.
+
+    With a threshold, those that lie within it are a family of their own. Otherwise a table would find it the harder
+    to say `same`, the more of its points are.
     """
     from scipy.special import stdtr, stdtrit
 
@@ -179,10 +188,16 @@ def intervals(estimates: Sequence[Estimate]) -> list[Ends]:
         np.array([getattr(each, name) for each in estimates], dtype=float)
         for name in ("log_ratio", "error", "degrees")
     )
-    p_values = np.sort(stats.known(2 * stdtr(degrees, -np.abs(centers) / np.maximum(errors, 1e-12))))
-    tests = max(1, len(p_values))
-    passing = np.flatnonzero(p_values <= thresholds.ALPHA * np.arange(1, len(p_values) + 1) / tests)
-    alpha = thresholds.ALPHA * (passing[-1] + 1 if len(passing) else 1) / tests
+
+    def chance_of(distances: Floats) -> Floats:
+        return np.asarray(2 * stdtr(degrees, -distances / np.maximum(errors, 1e-12)))
+
+    alpha = np.full(len(centers), _level(chance_of(np.abs(centers))))
+    if threshold:
+        lowest = math.log1p(-threshold) if threshold < 1 else -math.inf
+        outside = chance_of(np.minimum(math.log1p(threshold) - centers, centers - lowest))
+        within = _level(outside)
+        alpha = np.where(outside <= within, np.maximum(alpha, within), alpha)
     margins = np.minimum(stdtrit(degrees, 1 - alpha / 2) * errors, stats.WIDEST_MARGIN)
     return [
         (None, None) if math.isnan(margin) else (math.exp(center - margin), math.exp(center + margin))
