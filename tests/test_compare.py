@@ -169,7 +169,8 @@ def test_equal_points_are_the_same_in_a_large_table_too_and_those_at_the_thresho
 
     equal = np.array([verdicts(0, 0.3) for _ in range(200)])
     assert np.mean(equal == "same") > 0.9 and set(equal.flat) <= {"same", "inconclusive"}
-    assert np.mean(["same" in verdicts(math.log(1.3), 0.3) for _ in range(200)]) < 0.06
+    # One end of a 95% interval misses in 2.5% of cases.
+    assert np.mean(np.array([verdicts(math.log(1.3), 0.3) for _ in range(200)]) == "same") < 0.03
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,8 @@ from gpuexp.model import ticks
 from gpuexp.model.result import Result
 from gpuexp.model.samples import CLOCK_COLUMNS, CLOCKS, STEADY, Sample
 from gpuexp.store import stats
-from gpuexp.store.stats import Floats
 from gpuexp.store.samples import Samples
+from gpuexp.store.stats import Floats
 
 Verdict = Literal["same", "faster", "slower", "inconclusive"]
 # Of an interval.
