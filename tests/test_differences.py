@@ -86,8 +86,9 @@ def test_the_account_is_a_table_and_the_trace_nests_for_perfetto(cast):
 
 
 def test_two_runs_get_their_difference_too(cast):
+    """The sort is far longer than a time slice, which a busy machine can put into the matmul."""
     work, _ = cast
-    for name, stmt in (("old", "x @ x"), ("new", "(x @ x).sort()")):
+    for name, stmt in (("old", "x @ x"), ("new", "(x @ x).repeat(16, 1).sort()")):
         work.run(f"stmt={stmt}", "shape=256x256", "threads=1", "samples=10", "processes=1", out=name)
     top = gpuexp.compare(work.path / "old", work.path / "new")[0].account[0]
     assert (top["operator"], top["count"], top["baseline_count"]) == ("aten::sort", 1, 0)
