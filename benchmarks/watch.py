@@ -9,9 +9,11 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import torch
 from common import fresh_path, hardware, met, table
 from scipy import stats
 
@@ -30,7 +32,7 @@ def unwatched(*words: str) -> list[str]:
 
 
 def in_turns(*commands: list[str]) -> list[dict]:
-    """What each program says at its end."""
+    """What each program says at its end. They start side by side, in a first turn that is not timed."""
     logs, ids = [fresh_path() for _ in commands], []
 
     def has_stopped(pid: int) -> bool:
@@ -53,10 +55,24 @@ def in_turns(*commands: list[str]) -> list[dict]:
                     ],
                 )
             )
-        has_stopped(ids[-1])
-    while ids := [pid for pid in reversed(ids) if not os.kill(pid, signal.SIGCONT) and has_stopped(pid)]:
-        pass
+    for pid in ids:
+        assert has_stopped(pid)
+    while all(not os.kill(pid, signal.SIGCONT) and has_stopped(pid) for pid in ids):
+        ids.reverse()
+    for pid in ids[1:]:  # the first has ended, so no turn is left to time
+        os.kill(pid, signal.SIGCONT)
+    for pid in ids[1:]:
+        assert not has_stopped(pid)
     return [json.loads(log.read_text().splitlines()[-1]) for log in logs]
+
+
+def pairs_of(words: tuple[str, ...]) -> Iterator[tuple[dict, dict, Path]]:
+    """What the plain and the watched program said, and the run. As many are alive as there are CPUs."""
+    outs, together = [fresh_path() for _ in range(PAIRS)], max(1, len(os.sched_getaffinity(0)) // 2)
+    for at in range(0, PAIRS, together):
+        own = outs[at : at + together]
+        said = in_turns(*(each for out in own for each in (unwatched(*words), watching(out, *words))))
+        yield from zip(said[::2], said[1::2], own, strict=True)
 
 
 def steps_of(run: gpuexp.Run) -> int:
@@ -68,18 +84,18 @@ def overhead(programs: dict[str, tuple[str, ...]]) -> gpuexp.Run:
         "Program", "A step", "Steps found", "Added (95% interval)", "Same results", "Target", ""
     ) as row:
         for name, words in programs.items():
-            logs, step_s, is_same = [], [], True
-            for _ in range(PAIRS):
-                own, watched = in_turns(unwatched(*words), watching(out := fresh_path(), *words))
+            logs, step_s, found, is_same = [], [], set(), True
+            for own, watched, out in pairs_of(words):
+                found.add(steps_of(run := gpuexp.load(out)))
                 logs.append(np.median(np.log(np.divide(watched["turns"], own["turns"]))))
                 step_s += own["turns"]
                 is_same &= own["digest"] == watched["digest"]
-            run, (low, high) = gpuexp.load(out), np.expm1(stats.ttest_1samp(logs, 0).confidence_interval())
+            low, high = np.expm1(stats.ttest_1samp(logs, 0).confidence_interval())
             added, target = np.expm1(np.mean(logs)), 0.01 if np.median(step_s) >= 0.01 else 0.03
             row(
                 name,
                 f"{1000 * np.median(step_s):.1f} ms",
-                f"{steps_of(run)} of {own['steps']}",
+                f"{', '.join(map(str, sorted(found)))} of {own['steps']}",
                 f"{added:+.1%} ({low:+.1%} to {high:+.1%})",
                 "yes" if is_same else "no",
                 f"{target:.0%}",
@@ -130,6 +146,7 @@ PARTS = {
             f"{layers} small layers": ("plain.py", layers)
             for layers in os.environ.get("LAYERS", "100,300").split(",")
         }
+        | ({"7 large layers": ("large.py",)} if torch.cuda.is_available() else {})
     ),
     "real": lambda: overhead(
         {name: (f"{name}.py",) for name in ("trainer", "lightning_module", "compiled", "inference")}
