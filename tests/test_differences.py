@@ -7,6 +7,7 @@ from helpers import SMALL, by
 
 import gpuexp
 from gpuexp.analysis.account import difference
+from gpuexp.analysis.account.operands import Pair
 from gpuexp.analysis.causes import differences
 from gpuexp.model.account import Account, Entry, Traced
 
@@ -232,3 +233,24 @@ def test_a_long_path_leaves_each_row_its_numbers_on_one_line(work):
     lines = work.cli("compare", "run", "--by", "variant").stdout.splitlines()
     rows = [each for each in lines if each.startswith(("a_rather_long_package/model.py:2 ", "remainder"))]
     assert len(rows) > 1 and all(each.endswith(("ms", "µs", "ns")) for each in rows[-2:])
+
+
+def test_the_work_of_a_model_is_that_of_all_its_layers_and_an_example_is_of_one_layer(work):
+    setup = "wide, tall = torch.ones(2048, 1024), torch.ones(4, 16384)"
+    words = "stmt=x @ wide; x[:, :4] @ tall", "shape=1x2048,64x2048", "threads=1", "processes=3", "trace=all"
+    run = work.run(f"setup={setup}", *words)
+    assert "It has 64 times the work, as in float32[64x2048]" in gpuexp.explain(run)[0].evidence
+    products = run.account.to_pandas().query("operator == 'aten::matmul > aten::mm'")
+    assert {len(json.loads(each)) for each in products.inputs_in_order} == {2}
+
+
+def test_sides_whose_costliest_layers_differ_are_compared_layer_by_layer():
+    def model(batch, costliest):
+        layers = [json.dumps([["float32", [batch, n], []], ["float32", [n, n], []]]) for n in (8, 512)]
+        return Entry(
+            operator="aten::mm", inputs=layers[costliest], inputs_in_order=json.dumps(layers), count=2
+        )
+
+    large, small = model(64, 1), model(1, 0)
+    sides = Pair(large, small, [large], [small])
+    assert sides.growth == 64 and [each.shape for each in sides.theirs.operands] == [[1, 512], [512, 512]]

@@ -92,6 +92,10 @@ class Entry:
     operator: str | None = column("string", _OPERATOR)
     kernel: str | None = column("string", "A kernel or copy, shortened. Null in a row for the host.")
     inputs: str | None = column("string", f"{_INPUTS} Of the costliest, where they vary.")
+    inputs_in_order: str | None = column(
+        "string",
+        "Where an operator's `inputs` vary within one call: a JSON list of them all. Null for a kernel.",
+    )
     count: float = column("double", "Calls of the operator, or launches of the kernel.", 0.0)
     host_ns: float = column("double", "The host's own work. An estimate: scaled to the unprofiled time.", 0.0)
     device_ns: float = column("double", "The kernel's time, as traced.", 0.0)

@@ -1,5 +1,6 @@
 """From a point's spans to its account."""
 
+import json
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -49,14 +50,24 @@ def entries_of(spans: list[Span], call_ns: dict[str, float], *, closing_sync: bo
             is_known = kind == "steady" and math.isfinite(call_ns[stage]) and call_ns[stage] > 0
             correction = replay.fitted(call_ns[stage]) if is_known else Correction()
             _add(sums, own, replay, correction, closing_sync=closing_sync)
+        in_order = _inputs_in_order(replays[0][0])
         for (where, operator, kernel), each in sums.items():
             via, inputs = (
                 max(times, key=times.__getitem__, default=None) for times in (each.by_via, each.by_inputs)
             )
             numbers = each.count, each.host_ns, each.device_ns, each.wall_ns, each.syncs, each.sync_ns
             per_call = (number / len(replays) for number in numbers)
-            entries.append(Entry(stage, kind, where, via, operator, kernel, inputs, *per_call))
+            all_inputs = in_order.get((where, operator, kernel))
+            entries.append(Entry(stage, kind, where, via, operator, kernel, inputs, all_inputs, *per_call))
     return entries
+
+
+def _inputs_in_order(call: list[Span]) -> dict[_Key, str]:
+    found: dict[_Key, list[str]] = defaultdict(list)
+    for span in sorted(call, key=lambda each: each.start_ns):
+        if span.role == "operator" and span.inputs:
+            found[_key(span)].append(span.inputs)
+    return {key: json.dumps(own) for key, own in found.items() if len(set(own)) > 1}
 
 
 def _add(

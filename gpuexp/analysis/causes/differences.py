@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from gpuexp.analysis import thresholds
 from gpuexp.analysis.account import difference
 from gpuexp.analysis.account.difference import Row, calls_in, costliest, total_ns
+from gpuexp.analysis.account.operands import Pair
 from gpuexp.analysis.causes import hints, memory, queue, stalls
 from gpuexp.analysis.causes.hints import Hint
 from gpuexp.analysis.causes.rule import Cause
@@ -158,7 +159,9 @@ def _other_way(ours: Account, theirs: Account, gap_ns: float, *, on_gpu: bool) -
     if calls_in(outer[0]) > thresholds.MORE_CALLS_FACTOR * calls_in(outer[1]):
         return None
     inner = [{each.innermost for each in side} for side in (row.ours, row.theirs)]
-    hint = hints.of_inputs(outer[0][0], outer[1][0], 1 + row.gain_ns / max(total_ns(row.theirs), 1))
+    hint = hints.of_inputs(
+        Pair(outer[0][0], outer[1][0], *outer), 1 + row.gain_ns / max(total_ns(row.theirs), 1)
+    )
     if any("attention_math" in (name or "") for name in inner[0] - inner[1]):
         hint = hints.of_attention(outer[0][0], outer[1][0], on_gpu=on_gpu)
     else:
@@ -193,7 +196,8 @@ def _cause_of(row: Row) -> Cause:
         return EXTRA_WORK
     other = costliest(row.theirs)
     if entry.kernel and other and entry.kernel not in {each.kernel for each in row.theirs}:
-        return SLOWER_OP if hints.is_from_size(entry, other, row.time_ratio) else KERNEL_CHOICE
+        sides = Pair(entry, other, row.ours, row.theirs)
+        return SLOWER_OP if hints.is_from_size(sides, row.time_ratio) else KERNEL_CHOICE
     return SLOWER_OP
 
 
@@ -235,10 +239,12 @@ def _described(row: Row, cause: Cause) -> tuple[str, Hint]:
             f"{amount(ours, 'time')}, against {theirs:,.3g}" if theirs or ours > 1 else "on this side only"
         )
         return f"{place} runs {often}, and adds {time_text(row.gain_ns)}.", Hint()
-    hint = hints.of_inputs(entry, other, row.time_ratio)
+    hint = hints.of_inputs(Pair(entry, other, row.ours, row.theirs), row.time_ratio)
     if copies := _pageable_for_pinned(row):  # most of which can be the host's staging, which is no kernel
         return f"{place} takes {against}: it runs {copies[0]}, and not {copies[1]}.", hint
     if cause is KERNEL_CHOICE:
+        own = {each.kernel for each in row.ours}
+        other = costliest(each for each in row.theirs if each.kernel not in own) or other
         return f"{place} takes {against}: it runs {entry.kernel}, and not {other.kernel}.", hint
     same = "The kernel and its inputs' shapes are" if entry.kernel else "Its inputs' shapes and dtypes are"
     return f"{place} takes {against}.{f' {same} the same.' * (not hint.reason)}", hint

@@ -5,10 +5,10 @@ import re
 from typing import NamedTuple
 
 from gpuexp.analysis import thresholds
+from gpuexp.analysis.account.operands import PRODUCTS, Pair, plain_name
 from gpuexp.analysis.words import amount
 from gpuexp.model.account import Entry, Operand
 
-_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "matmul", "linear", "_scaled_mm", "_int_mm")
 _LOW_PRECISION = ("float16", "bfloat16")
 _ALIGNMENT, _WIDEST_FUSED_HEAD = 8, 256
 
@@ -32,10 +32,6 @@ class Hint(NamedTuple):
     remedy: str = ""
 
 
-def _plain(name: str | None) -> str:
-    return (name or "").rpartition("::")[2]
-
-
 def remedy_in(via: str | None) -> str:
     return next((remedy for frame, remedy in _REMEDIES_IN.items() if re.search(frame, via or "")), "")
 
@@ -48,10 +44,10 @@ def of_copy(entry: Entry) -> Hint:
     operands, outer = entry.operands, entry.outermost
     if entry.kernel and entry.kernel.startswith("Memcpy") and "DtoD" not in entry.kernel:
         return Hint("It crosses between the host and the device.", "Keep the data on one device.")
-    if len(operands) < 2 or _plain(entry.innermost) != "copy_":
+    if len(operands) < 2 or plain_name(entry.innermost) != "copy_":
         return Hint()
     target, source = operands[:2]
-    who = "It" if _plain(outer) in ("to", "copy_", "contiguous", "clone") else "The operator first"
+    who = "It" if plain_name(outer) in ("to", "copy_", "contiguous", "clone") else "The operator first"
     if target.dtype != source.dtype:
         return Hint(
             f"{who} casts {source.text} to {target.dtype}.",
@@ -75,10 +71,10 @@ def _unaligned(entry: Entry) -> list[int]:
     operands = [each for each in entry.operands if len(each.shape) > 1]
     if not operands or operands[0].dtype not in _LOW_PRECISION or not entry.kernel:
         return []
-    if _plain(entry.innermost) in _PRODUCTS:
+    if plain_name(entry.innermost) in PRODUCTS:
         sizes = [size for each in operands for size in each.shape[-2:]]
     else:
-        sizes = operands[1].shape[:2] if "conv" in _plain(entry.innermost) and len(operands) > 1 else []
+        sizes = operands[1].shape[:2] if "conv" in plain_name(entry.innermost) and len(operands) > 1 else []
     return [size for size in dict.fromkeys(sizes) if size % _ALIGNMENT and size > 1]
 
 
@@ -105,32 +101,19 @@ def of_attention(ours: Entry, theirs: Entry | None, *, on_gpu: bool) -> Hint:
     return Hint(f"Attention falls back from a fused kernel to plain products{why}.", remedy)
 
 
-def growth(ours: Entry, theirs: Entry) -> float:
-    """How many times as much work its inputs stand for."""
-    return _work(ours) / _work(theirs)
-
-
-def _work(entry: Entry) -> float:
-    operands = [each for each in entry.operands if each.elements]
-    matrices = [each for each in operands if len(each.shape) > 1]
-    if _plain(entry.innermost) in _PRODUCTS and len(matrices) > 1:
-        return matrices[-2].elements * matrices[-1].shape[-1]
-    if "conv" in _plain(entry.innermost) and len(matrices) > 1:
-        return matrices[0].elements * matrices[1].elements / matrices[1].shape[1]
-    return max((each.elements for each in operands), default=1)
-
-
-def is_from_size(ours: Entry, theirs: Entry, time_ratio: float) -> bool:
-    factor = growth(ours, theirs)
+def is_from_size(pair: Pair, time_ratio: float) -> bool:
+    factor = pair.growth
     return factor > 1 and math.log(factor) >= thresholds.COVERED_SHARE * math.log(max(time_ratio, 1))
 
 
-def of_inputs(ours: Entry, theirs: Entry, time_ratio: float) -> Hint:
+def of_inputs(sides: Pair, time_ratio: float) -> Hint:
     """For one operator on both sides."""
+    ours, theirs = sides.ours, sides.theirs
     mine, other = ours.operands, theirs.operands
-    if is_from_size(ours, theirs, time_ratio):
+    if is_from_size(sides, time_ratio):
+        example = f"{', as in' if sides.varies else ':'} {inputs_text(ours)}, against {inputs_text(theirs)}"
         return Hint(
-            f"It has {amount(growth(ours, theirs), 'time')} the work: {inputs_text(ours)}, against {inputs_text(theirs)}."
+            f"It has {amount(sides.growth, 'time')} the work{example * (ours.inputs != theirs.inputs)}."
         )
     if sizes := [size for size in _unaligned(ours) if size not in _unaligned(theirs)]:
         size = max(sizes)
