@@ -107,7 +107,8 @@ def test_page_faults_after_a_gap_are_not_blamed_on_the_idle_host():
         ({"runqueue_ns": 7e7}, "preempted"),
         ({"gc_ns": 7e7, "gc_generation": 2, "minor_faults": 9000}, "gc"),
         ({"gc_ns": 1e5, "gc_generation": 0}, "unexplained"),
-        ({"device_mallocs": 1, "allocator_retries": 1}, "allocator"),
+        ({"device_mallocs": 1, "allocator_retries": 1, "thread_cpu_ns": 76e6}, "allocator"),
+        ({"device_mallocs": 1, "thread_cpu_ns": 3e5, "voluntary_switches": 1}, "unexplained"),
         ({"compilations": 1, "device_mallocs": 1}, "compile"),
     ],
 )

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuexp.analysis import thresholds
 from gpuexp.analysis.causes.rule import Cause, Observation, excess_entry, where_counted
+from gpuexp.analysis.causes.stalls import off_cpu_ns
 from gpuexp.analysis.series import Indices, Series
 from gpuexp.analysis.words import digits, time_text
 from gpuexp.model.samples import Sample
@@ -23,7 +24,9 @@ def _allocated(series: Series, calls: Indices, excess_ns: Floats) -> Floats:
     entry = excess_entry(series, "slow", stats.median(excess_ns))
     if entry and not re.search("Malloc|Free|cuMem|empty", entry.innermost or ""):
         return np.zeros(len(calls))
-    return where_counted(Sample.device_mallocs)(series, calls, excess_ns)
+    # Without a trace, a sleep that merely came near a cudaMalloc must not be put down to it.
+    awake_ns = excess_ns if entry else np.maximum(excess_ns - off_cpu_ns(series, calls), 0)
+    return where_counted(Sample.device_mallocs)(series, calls, awake_ns)
 
 
 def _allocates_every_call(series: Series) -> Observation | None:

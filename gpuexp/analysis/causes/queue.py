@@ -185,20 +185,13 @@ def _launch_bound(series: Series) -> Observation | None:
     wall_ns, call_ns, device_ns = result.wall_ns, result.call_ns, result.device.median_ns
     if point.gap_s or result.crosses_link:
         return None
-    if (
-        account and account.syncs and _queued_level(series)
-    ):  # the host's time then holds its wait for that work
-        return None
     if account:
-        if (
-            (found := launching(account))
-            and account.host_ns > thresholds.LAUNCH_SHARE * wall_ns
-            and account.syncs < account.launches / 2
-        ):
-            return Observation(
-                found[1], account.host_ns - account.device_ns, len(series.steady), place=found[0]
-            )
-        return None
+        found = launching(account)
+        is_host = account.host_ns > thresholds.LAUNCH_SHARE * wall_ns and account.syncs < account.launches / 2
+        # Behind queued work, the host's time holds its wait for that.
+        if not found or not is_host or (account.syncs and _queued_level(series)):
+            return None
+        return Observation(found[1], account.host_ns - account.device_ns, len(series.steady), place=found[0])
     if device_ns is None:
         return None
     at_least_ns = device_ns - (result.device.resolution_ns or 0)

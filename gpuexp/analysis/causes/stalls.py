@@ -15,14 +15,14 @@ from gpuexp.store import stats
 from gpuexp.store.stats import Floats
 
 
-def _off_cpu_ns(series: Series, calls: Indices) -> Floats:
+def off_cpu_ns(series: Series, calls: Indices) -> Floats:
     """Neither running nor waiting for a CPU."""
     busy_ns = series.at(Sample.thread_cpu_ns, calls) + series.count_at(Sample.runqueue_ns, calls)
     return np.maximum(np.nan_to_num(series.at(Sample.call_ns, calls) - busy_ns), 0)
 
 
 def typical_sleep_ns(series: Series) -> float:
-    return stats.median(_off_cpu_ns(series, series.steady[: thresholds.TYPICAL_CALLS]))
+    return stats.median(off_cpu_ns(series, series.steady[: thresholds.TYPICAL_CALLS]))
 
 
 def _in_every_call(wait: Wait, what: str) -> Callable[[Series], Observation | None]:
@@ -73,7 +73,7 @@ DATA_WAIT = Cause(
 
 
 def _without_the_gil(series: Series, calls: Indices, excess_ns: Floats) -> Floats:
-    return np.minimum(seen_in("gil")(series, calls, excess_ns), _off_cpu_ns(series, calls))
+    return np.minimum(seen_in("gil")(series, calls, excess_ns), off_cpu_ns(series, calls))
 
 
 GIL = Cause(
