@@ -44,17 +44,16 @@ def main() -> None:
             1.5,
         ),
     )
-    with table("Question", "gpuexp, s", "Script, s", "Ratio", "At most", "") as row:
+    with table("Question", "gpuexp, s", "Script, s", "Ratio", "At most", "", "One process, no trace") as row:
         for name, script, words, most in cases:
-            pairs = [(run_command(*words), timed_process("-c", script)) for _ in range(PAIRS)]
-            ours, theirs = (
-                statistics.median(each[1] for each, _ in pairs),
-                statistics.median(s for _, s in pairs),
-            )
-            row(
-                name, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}", most, met(ours <= most * theirs)
-            )
-    print(hardware(pairs[0][0][0]))
+            seconds = []
+            for _ in range(PAIRS):
+                (run, ours), theirs = run_command(*words), timed_process("-c", script)
+                seconds.append((ours, theirs, run_command(*words, "processes=1", "trace=off")[1]))
+            ours, theirs, least = map(statistics.median, zip(*seconds, strict=True))
+            cells = f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}"
+            row(name, *cells, most, met(ours <= most * theirs), f"{least / theirs:.2f}")
+    print(hardware(run))
 
 
 if __name__ == "__main__":

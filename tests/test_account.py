@@ -16,6 +16,8 @@ from gpuexp.analysis.account.steps import Step
 from gpuexp.analysis.causes.differences import diagnose
 from gpuexp.model.account import Account, Entry, Span, Traced
 from gpuexp.store import accounts
+from gpuexp.worker import tracing
+from gpuexp.worker.trace.tracer import TracedCall
 
 SWEEP = """
 grid:
@@ -176,7 +178,7 @@ def test_a_call_that_waits_is_fitted_to_a_host_twice_as_quick_as_the_traced_one(
 def test_a_pageable_copy_is_blamed_only_where_the_other_side_has_it_pinned():
     def copy(where, outer, kernel, time_ns):
         return Entry(
-            "", "steady", where, None, f"{outer} > aten::copy_", kernel, None, 1, 0, time_ns, time_ns
+            "", "steady", where, None, f"{outer} > aten::copy_", kernel, None, None, 1, 0, time_ns, time_ns
         )
 
     def cause(*own):
@@ -189,3 +191,14 @@ def test_a_pageable_copy_is_blamed_only_where_the_other_side_has_it_pinned():
     assert cause(pinned, copy("stmt:2", "aten::contiguous", "direct_copy", 5e6)) == "extra_copy"
     staging = replace(copy("stmt:1", "aten::to", None, 5e6), device_ns=0)
     assert cause(staging, replace(pinned, kernel="Memcpy HtoD (Pageable -> Device)")) == "slow_copy"
+
+
+def test_calls_that_waited_for_a_cpu_stay_out_of_the_account():
+    def window(*waits_ms):
+        return [
+            TracedCall(seq, int((10 + ms) * 1e6), int(ms * 1e6)) for seq, ms in enumerate(waits_ms, start=4)
+        ]
+
+    mixed, crowded = window(0, 4, 0, 4), window(0, 4, 4, 4)
+    assert tracing._kinds(mixed, mixed) == {6: "steady"} and not tracing._is_worth_repeating(mixed)
+    assert tracing._is_worth_repeating(crowded) and set(tracing._kinds(crowded, crowded)) == {5, 6, 7}

@@ -6,11 +6,13 @@ import os
 import subprocess
 import sys
 
+import psutil
 import pytest
 from helpers import SMALL, by, plain, script_cards, small_environment
 
 import gpuexp
 from gpuexp.model.harmless import is_harmless
+from gpuexp.runner import keeper
 
 SPINNER = """\
 import os, subprocess, threading, time
@@ -266,3 +268,22 @@ def test_a_card_that_admits_one_process_gets_them_one_after_another(work, axis):
     script_cards(work, "L40", SCRIPTED_EXCLUSIVE="card", SCRIPTED_FREE_GIB="40")
     run = work.run("stmt=pass", axis, *SMALL, "processes=5", "trace=off", "clocks=wall")
     assert {(each["status"], each["processes"]) for each in run.points.to_pylist()} == {("ok", 5)}
+
+
+@pytest.mark.parametrize(("more", "tracers"), [("", 1), ("; os.environ['N'] = str(shape)", 2)])
+def test_points_are_traced_in_one_worker_only_if_they_were_measured_in_one(work, more, tracers):
+    stmt = "stmt=if sys.gettrace(): print(os.getpid(), file=open('log', 'a', 1))"
+    work.run(f"setup=import os, sys{more}", stmt, "shape=1,2", *SMALL, "trace=all", "device=cpu")
+    assert len(set((work.path / "log").read_text().split())) == tracers
+
+
+@pytest.mark.parametrize(
+    ("word", "is_kept"), [("seed=0", True), ("device=cpu", False), ("isolation=point", False)]
+)
+def test_the_driver_is_kept_open_unless_a_point_may_be_a_cold_start(work, monkeypatch, word, is_kept):
+    note = work.path / "keeper"
+    monkeypatch.setattr(
+        keeper, "_CODE", f"import os; print(os.getpid(), file=open({str(note)!r}, 'w', 1)); input()"
+    )
+    gpuexp.run(["op=noop", *SMALL, "trace=off", word, f"out={work.path / 'run'}"])
+    assert note.exists() == is_kept and not (is_kept and psutil.pid_exists(int(note.read_text())))

@@ -30,7 +30,7 @@ def _complain(message: str) -> None:
 def _head_start(arguments: Namespace) -> AbstractContextManager[None]:
     if arguments.handler != "sweep" or any(map(_RUNS_NOTHING_HERE.match, arguments.overrides)):
         return contextlib.nullcontext()
-    from gpuexp.runner.workers import head_start
+    from gpuexp.runner.launch import head_start
 
     return head_start()
 

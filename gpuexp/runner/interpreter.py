@@ -6,8 +6,6 @@ import pickle
 import queue
 import shutil
 import signal
-import subprocess
-import tempfile
 import threading
 import time
 from collections import deque
@@ -22,6 +20,7 @@ from gpuexp.model.processes import HEARTBEAT, REPLIES, REQUESTS, Fork, Reap
 from gpuexp.model.samples import NULL
 from gpuexp.model.tasks import Died, Hung
 from gpuexp.model.wire import Heartbeat, packed, receive, send
+from gpuexp.runner.launch import launch, new_folder
 from gpuexp.runner.spec import WorkerSpec
 
 # The parent wakes this seldom, since on a small machine each waking takes a core from the worker.
@@ -55,14 +54,6 @@ class Output:
             while line := stream.readline(4096):
                 self.lines.append(text := line.decode(errors="replace").rstrip())
                 self.log(text)
-
-
-def _new_folder() -> Path:
-    folder = Path(
-        tempfile.mkdtemp(prefix="gpuexp-", dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)
-    )
-    (folder / HEARTBEAT).write_bytes(bytes(Heartbeat.SIZE))
-    return folder
 
 
 class Interpreter:
@@ -183,20 +174,8 @@ class Interpreter:
 
 class Spawned(Interpreter):
     def __init__(self, spec: WorkerSpec, log: Callable[[str], None]) -> None:
-        folder, pipe = _new_folder(), subprocess.PIPE
-        try:
-            # In a session of its own, so that Ctrl-C reaches the parent alone.
-            self._process = process = subprocess.Popen(
-                spec.command(folder),
-                env=spec.environment(),
-                stdin=pipe,
-                stdout=pipe,
-                stderr=pipe,
-                start_new_session=True,
-            )
-        except BaseException:
-            shutil.rmtree(folder)
-            raise
+        process, folder = launch(spec)
+        self._process = process
         assert process.stdin and process.stdout and process.stderr
         self._pid, self.output = process.pid, Output(process.stderr, log)
         super().__init__(folder, process.stdin, process.stdout)
@@ -207,7 +186,7 @@ class Spawned(Interpreter):
 
 class Forked(Interpreter):
     def __init__(self, server: Interpreter) -> None:
-        self._server, self.output, folder = server, server.output, _new_folder()
+        self._server, self.output, folder = server, server.output, new_folder()
         for name in (REQUESTS, REPLIES):
             os.mkfifo(folder / name)
         # With these flags, opening a pipe does not wait for its other end.

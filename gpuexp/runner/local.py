@@ -10,6 +10,7 @@ from gpuexp.reporting.progress import Reporter
 from gpuexp.runner import sources, superseding
 from gpuexp.runner.environments import Environments
 from gpuexp.runner.execution import Execution
+from gpuexp.runner.keeper import driver_kept_open
 from gpuexp.runner.locks import sole_writer
 from gpuexp.runner.machine import (
     calibrated,
@@ -37,6 +38,7 @@ def start_all(
     reporter = Reporter()
     with contextlib.ExitStack() as held:
         environments = [held.enter_context(contextlib.closing(Environments(plan))) for plan, _ in sweeps]
+        held.enter_context(driver_kept_open(plan for plan, _ in sweeps))
         workers = held.enter_context(contextlib.closing(workers or Pool()))
         writer.load_libraries()  # while torch is being imported
         checked = [
@@ -61,6 +63,7 @@ def resume(folder: Folder) -> None:
     with sole_writer(folder), contextlib.ExitStack() as held:
         (run_id, stored_plan), stored = folder.read_plan(), folder.read_machine()
         environments = held.enter_context(contextlib.closing(Environments(stored_plan)))
+        held.enter_context(driver_kept_open([stored_plan]))
         workers = held.enter_context(contextlib.closing(Pool()))
         plan, machine = _checked(stored_plan, stored, environments, workers, reporter)
         if stored and stored_plan.groups:

@@ -1,7 +1,6 @@
 """Asks a worker about this machine, and settles a plan on it before anything is written."""
 
 import contextlib
-import functools
 import itertools
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
@@ -19,7 +18,7 @@ from gpuexp.model.work import precisions
 from gpuexp.plan.capability import check_devices, skip_reason
 from gpuexp.plan.planning import settled
 from gpuexp.reporting.progress import Reporter
-from gpuexp.runner import sources
+from gpuexp.runner import keeper, sources
 from gpuexp.runner.environments import Environments, interpreter_of, machine_for
 from gpuexp.runner.locks import device_lock
 from gpuexp.runner.piece import describe_failure
@@ -110,7 +109,11 @@ def refuse_other_hardware(stored: Machine, machine: Machine) -> None:
 def turn_on(machine: Machine, device: str, reporter: Reporter) -> AbstractContextManager[None]:
     """Held while a worker measures on the device."""
     gpu = machine.gpu(device)
-    waiting = functools.partial(reporter.say, f"Waiting: another gpuexp is measuring on {device}.")
+
+    def waiting() -> None:
+        keeper.let_go()  # the other one may be measuring a cold start
+        reporter.say(f"Waiting: another gpuexp is measuring on {device}.")
+
     return device_lock(f"gpu-{gpu.uuid}" if gpu else "cpu", waiting)
 
 

@@ -19,6 +19,7 @@ from gpuexp.runner.spec import WorkerSpec
 from gpuexp.runner.turns import timeout_of
 from gpuexp.runner.workers import Workers
 from gpuexp.store import accounts
+from gpuexp.store.pieces import read_footer
 from gpuexp.store.reader import open_run
 from gpuexp.store.run import StoredRun
 from gpuexp.store.writer import Writer
@@ -90,8 +91,12 @@ class Tracing:
         places = {plan.points[index].id: index for index in plan.groups[group]}
         requests = {places[wish.key[0]]: wish.request for wish in wanted}
         found = Traces()
+        footers = [read_footer(self._folder.piece_file(each)) for each in plan.pieces_of(group)]
+        # Points share a worker only if they did when they were measured.
+        leaks = any(each.leaks for footer in footers for each in footer.outcomes.values())
+        most = 1 if leaks else len(requests)
         with turn_on(self._machine, plan.first_of(group).device, self._reporter):
-            while waiting := [index for index in requests if index not in found.traced]:
+            while waiting := [index for index in requests if index not in found.traced][:most]:
                 points = {index: plan.points[index] for index in waiting}
                 spare_s = deadline - time.monotonic()
                 if spare_s < 0 and not any(requests[index].is_needed for index in waiting):

@@ -13,7 +13,6 @@ from gpuexp.runner.spec import WorkerSpec
 from gpuexp.system.host import usable_cpus
 
 _MOST_IDLE = 8
-_started_early: list[Interpreter] = []
 
 
 class Workers(Protocol):
@@ -32,17 +31,6 @@ class Workers(Protocol):
     def close(self) -> None: ...
 
 
-@contextlib.contextmanager
-def head_start() -> Iterator[None]:
-    """Has torch imported while the parent loads its own libraries and plans. The next pool takes that interpreter."""
-    _started_early.append(Spawned(WorkerSpec(), lambda line: None))
-    try:
-        yield
-    finally:
-        while _started_early:
-            _started_early.pop().close()
-
-
 class Pool:
     """Interpreters that have imported torch and wait, and the workers that come from them."""
 
@@ -55,9 +43,6 @@ class Pool:
         # Whose libraries cannot be loaded ahead of a fork.
         self._refused: set[WorkerSpec] = set()
         self._closed = False
-        while _started_early:
-            self._idle.append((WorkerSpec(), early := _started_early.pop()))
-            early.output.log = self._log
 
     def _log(self, line: str) -> None:
         self.log(line)

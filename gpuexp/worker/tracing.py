@@ -24,6 +24,10 @@ from gpuexp.worker.trace.tracer import TracedCall, Tracer
 # A traced call is slow beyond this factor on an ordinary one, and this time. The profiler has hiccups of its own.
 _SLOW_FACTOR, _SLOW_NS = 1.5, 200_000
 _LEAST_SLOW_SHARE = 0.05
+# A wait for a CPU lands in whichever operator was running. Beyond this share of a call it could misplace the rows.
+_WAITED_SHARE = 0.05
+# Steady calls that all had such a wait are traced again, unless they are too long to fit between two.
+_MORE_TRIES, _TIME_SLICES_NS = 2, 20_000_000
 # Calls with the stack watcher alone, for a point whose thread sleeps.
 _WATCHED_CALLS = 4
 # Any one call can be slow by chance, though seldom by this much.
@@ -53,7 +57,6 @@ def trace_group(task: TraceCalls, heartbeat: Heartbeat) -> Traces:
     backend = backends.open_backend(any_point.device)
     backend.start()
     tracing = _Tracing(Sampler(backend, heartbeat), Measure(task.points, task.settings, 0))
-    state = process_state.found()
     for index, point in task.points.items():
         if not task.requests[index].is_needed and time.monotonic() > deadline:
             result.traced[index] = Traced(OUT_OF_TIME)
@@ -72,8 +75,6 @@ def trace_group(task: TraceCalls, heartbeat: Heartbeat) -> Traces:
         finally:
             if subject:
                 subject.context.close()
-        if not point.is_harmless or process_state.found() != state:
-            break  # the parent gives the other points another process
     return result
 
 
@@ -90,7 +91,11 @@ class _Tracing:
         calls: list[TracedCall] = []
         for window in request.windows:
             self._untraced(subject, window.start - subject.seq)
-            last = self._window(subject, len(window), is_steady=window is request.windows[-1])
+            is_steady = window is request.windows[-1]
+            last = self._window(subject, len(window), is_steady=is_steady)
+            for _ in range(_MORE_TRIES * is_steady):
+                if _is_worth_repeating(last):
+                    last = self._window(subject, len(window), is_steady=True)
             calls += last
         kinds = _kinds(calls, last)
         traced = Traced(
@@ -169,6 +174,21 @@ def _device_ns(call: TracedCall) -> float:
     return sum(span.duration_ns for span in call.spans if span.role in ON_DEVICE)
 
 
+def _waited_share(call: TracedCall) -> float:
+    return call.runqueue_ns / max(call.wall_ns, 1)
+
+
+def _warm(window: list[TracedCall]) -> list[TracedCall]:
+    """A trace's first call warms the profiler up."""
+    later = [call for call in window if call.seq]
+    return later[len(later) > 2 :]
+
+
+def _is_worth_repeating(window: list[TracedCall]) -> bool:
+    best = min(_warm(window), key=_waited_share)
+    return _waited_share(best) > _WAITED_SHARE and best.wall_ns - best.runqueue_ns < _TIME_SLICES_NS
+
+
 def _kinds(calls: list[TracedCall], last: list[TracedCall]) -> dict[int, CallKind]:
     """By the calls' numbers. Those that are none of the three are left out."""
     later = [call for call in last if call.seq]
@@ -179,16 +199,14 @@ def _kinds(calls: list[TracedCall], last: list[TracedCall]) -> dict[int, CallKin
     ordinary_own_ns = statistics.median(own_ns[call.seq] for call in later if call.wall_ns <= most_ns)
     least_ns = max(_LEAST_SLOW_SHARE * max(own_ns.values()), _SLOW_FACTOR * ordinary_own_ns)
     kinds: dict[int, CallKind] = {}
+    ordinary = [call for call in _warm(last) if call.wall_ns <= most_ns] or later[:1]
+    most_waited = _WAITED_SHARE + min(map(_waited_share, ordinary))
     for call in calls:
         if not call.seq:
             kinds[0] = "first"
-        elif call.wall_ns <= most_ns:
-            if call.seq >= later[len(later) > 2].seq:  # a trace's first call warms the profiler up
-                kinds[call.seq] = "steady"
-        elif own_ns[call.seq] > least_ns:
+        elif call.wall_ns > most_ns and own_ns[call.seq] > least_ns:
             kinds[call.seq] = "slow"
-    if "steady" not in kinds.values():
-        kinds[later[0].seq] = "steady"
+    kinds.update((call.seq, "steady") for call in ordinary if _waited_share(call) <= most_waited)
     return kinds
 
 
