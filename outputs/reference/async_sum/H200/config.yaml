@@ -39,7 +39,7 @@ clocks:
 - device
 quickest_stream: false
 evidence: true
-trace: auto
+trace: all
 rtol: auto
 atol: auto
 seed: 0

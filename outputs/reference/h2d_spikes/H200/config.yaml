@@ -17,6 +17,10 @@ grid:
   - enabled
   - frozen
 processes: 3
+precision: auto
+max_time: auto
+threshold: 5%
+compare_variants: true
 rounds: 4
 warmup: 0
 samples: 1000
@@ -24,7 +28,11 @@ budget: auto
 isolation: shared
 clocks:
 - wall
+quickest_stream: false
 evidence: true
+trace: all
+rtol: auto
+atol: auto
 seed: 0
 timeout: 300s
 parallel: false
