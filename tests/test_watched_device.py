@@ -101,15 +101,6 @@ def test_events_go_to_the_card_in_use_where_that_is_not_the_current_one():
     torch._C._cuda_isCurrentStreamCapturing.assert_not_called()
 
 
-def test_no_event_goes_into_a_capture_after_some_went_to_the_default_stream():
-    torch = Mock()
-    cuda, inner = Cuda(torch), torch._C
-    for stream, is_capturing in ((0, False), (0, False), (7, True), (7, False), (0, False)):
-        inner._cuda_getCurrentRawStream.return_value = stream
-        inner._cuda_isCurrentStreamCapturing.return_value = is_capturing
-        assert (cuda.stream() is None) == is_capturing
-
-
 @pytest.mark.gpu
 def test_cuda_starts_only_when_the_program_starts_it_and_a_graph_can_be_captured(work):
     script = """

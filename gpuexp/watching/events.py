@@ -10,8 +10,6 @@ from gpuexp.worker.evidence.counters import Counters
 
 # A program that is further ahead of its device than this gets no more events until that has caught up.
 _MOST_PENDING = 4096
-# They are read so many at a time, which costs far less than one by one with cold caches.
-_BATCH = 32
 # Once the program has ended, its last events get this long to pass.
 _LAST_S, _POLL_S = 1, 0.005
 
@@ -22,16 +20,10 @@ class Cuda:
     def __init__(self, torch: Any) -> None:
         self._torch, self._inner = torch, torch._C
         self._streams: dict[tuple[int, int], Any] = {}
-        # By the cards in use. Nothing is ever captured on these.
-        self._default_streams: dict[int, tuple[int, Any]] = {}
 
     def stream(self) -> tuple[int, Any] | None:
         """The current card and its stream, if an event may be recorded there, and an earlier one be asked."""
-        if self._default_streams:
-            card = self._inner._cuda_getDevice()
-            if card in self._default_streams and not self._inner._cuda_getCurrentRawStream(card):
-                return self._default_streams[card]
-        elif not self._torch.cuda.is_initialized():
+        if not self._torch.cuda.is_initialized():
             return None
         # An event would make a context on a card that the program has not used.
         is_used = self._inner._cuda_hasPrimaryContext
@@ -43,8 +35,6 @@ class Cuda:
             return None
         if (key := (card, self._inner._cuda_getCurrentRawStream(card))) not in self._streams:
             self._streams[key] = self._torch.cuda.current_stream(card)
-        if not key[1]:
-            self._default_streams[card] = card, self._streams[key]
         return card, self._streams[key]
 
     def event(self) -> Any:
@@ -72,29 +62,25 @@ class Events:
         self._pending = deque[tuple[int, Any]]()
         self._spare: list[Any] = []
         self._last: Any = None
-        self._unread = 0
 
-    def stamp(self, segment: int, *, reads: bool = False) -> None:
-        """With `reads`, the events that have passed do not wait for a full batch."""
+    def stamp(self, segment: int) -> None:
         if not (found := self._cuda.stream()):
             return
         card, stream = found
         if card != self._card:
-            self._collect()
             self._card, self._last, self._spare = card, None, []
             self._pending.clear()
             if self.gpu is None:
                 self.gpu, self.counters = self._cuda.open(card)
-        if len(self._pending) < _MOST_PENDING:
+        if is_free := len(self._pending) < _MOST_PENDING:
             event = self._spare.pop() if self._spare else self._cuda.event()
             event.record(stream)
+        self._collect()
+        if is_free:
             self._pending.append((segment, event))
-        self._unread += 1
-        if reads or self._unread >= _BATCH:
-            self._collect()
 
     def _collect(self) -> None:
-        pending, self._unread = self._pending, 0
+        pending = self._pending
         while pending and pending[0][1].query():
             segment, event = pending.popleft()
             since_ns = round(self._last.elapsed_time(event) * 1e6) if self._last else -1

@@ -25,7 +25,7 @@ _READING_NS, _OVERRUN_NS = 200_000_000, 4_000_000
 # After each such reading, so many segments have their file bytes counted, to learn what is usual.
 _COUNTED_SEGMENTS = 16
 # So short a segment between two parts of a step needs no event at its end.
-_EMPTY_NS = 10_000
+_EMPTY_NS = 15_000
 _HOST_PROBES = (
     process.ProcessTime,
     process.Compilations,
@@ -90,7 +90,7 @@ class Recorder:
         now_ns, cells, row = perf_counter_ns(), self._cells, self._row
         took_ns = now_ns - self.since_ns
         if self.events and (took_ns > _EMPTY_NS or self.part or flag):
-            self.events.stamp(self.count + 1, reads=now_ns > self._due_ns)
+            self.events.stamp(self.count + 1)
         cells[row + _START], cells[row + _CALL] = self.since_ns + self.epoch_ns, took_ns
         self._meter.store(cells, row, took_ns, after_gap=False, stays_open=True)
         if now_ns > self.overruns_at_ns or now_ns > self._due_ns:
