@@ -183,6 +183,6 @@ def _what_grew(series: Series, shift: Shift) -> str:
 DRIFT = Cause(
     "drift",
     "The time changes for good as the calls go on, in the same way in nearly every process.",
-    "Look for state that grows with each call. Compare variants in one sweep, where rounds are interleaved.",
+    "If it rises, look for state that grows with each call; if it falls, for a late warm-up or other load that ended.",
     shift=_what_grew,
 )
