@@ -3,6 +3,7 @@
 import importlib.metadata
 import json
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -16,6 +17,8 @@ from packaging.requirements import Requirement
 
 import gpuexp
 from gpuexp.model.samples import Sample
+from gpuexp.store.folder import Folder
+from gpuexp.store.writer import Writer
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "outputs" / "reference"
@@ -128,6 +131,12 @@ def causes_of(findings, point):
     return [
         each.cause for each in findings if (each.point_id, each.stage) == (point["point_id"], point["stage"])
     ]
+
+
+def without_traces(run, target):
+    folder = Folder(shutil.copytree(run, target, ignore=shutil.ignore_patterns("account", "traces")))
+    Writer(folder, *folder.read_plan()).write_tables()
+    return target
 
 
 def script_cards(workspace, cards, **more):

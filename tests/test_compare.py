@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from helpers import REFERENCE, by, planned, samples_of
+from helpers import REFERENCE, by, planned, samples_of, without_traces
 
 import gpuexp
 from gpuexp.analysis.compare import ratios
@@ -30,7 +30,7 @@ def test_a_folder_of_runs_is_compared_point_by_point(work):
     assert results[0]["differences"]["gpu_name"] == ["NVIDIA H100 80GB HBM3", "NVIDIA H200"]
 
 
-def test_a_difference_splits_into_host_and_device_parts():
+def test_a_difference_splits_into_host_and_device_parts(tmp_path):
     run = gpuexp.load(REFERENCE / "conv_neighbors/H200")
     alone, pipeline = (
         samples_of(run, by(run, "variant")[name], phase="steady")[["wall_ns", "device_ns"]].median()
@@ -43,11 +43,18 @@ def test_a_difference_splits_into_host_and_device_parts():
     # Estimates lie between the ticks of 32 ns.
     assert found.device_part_ns == pytest.approx(device_ns, abs=32)
     assert found.host_part_ns == pytest.approx(wall_ns - device_ns, abs=50)
-    blocking = [each for each in gpuexp.compare(REFERENCE / "async_sum") if "item" in each.axes["stmt"]]
-    untraced = [each for each in blocking if not each.device_clock]
-    assert {(each.host_part_ns, each.device_part_ns) for each in untraced} == {(None, None)}
-    traced = [each for each in blocking if each.device_clock == "trace"]
-    assert traced and all(-1000 < each.device_part_ns < 0 for each in traced)
+    h100, h200 = REFERENCE / "async_sum/H100", REFERENCE / "async_sum/H200"
+    traced, untraced = (
+        [
+            each
+            for each in gpuexp.compare(h100, other)
+            if "item" in each.axes["stmt"] and each.axes["sync"] == "both"
+        ]
+        for other in (h200, without_traces(h200, tmp_path / "run"))
+    )
+    assert {(each.device_clock, each.host_part_ns, each.device_part_ns) for each in untraced} == {(None,) * 3}
+    assert {each.device_clock for each in traced} == {"trace"}
+    assert all(-1000 < each.device_part_ns < 0 for each in traced)
 
 
 def test_a_transfer_that_fills_the_link_gets_little_allowance_for_the_host():

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from helpers import REFERENCE, SMALL, by, plain, samples_of, script_cards
+from helpers import REFERENCE, SMALL, by, plain, samples_of, script_cards, without_traces
 
 import gpuexp
 from gpuexp.analysis.compare import fits
@@ -41,9 +41,9 @@ def test_an_effect_that_differs_in_host_bound_code_is_not_put_down_to_the_cards(
 
 
 def test_blocking_points_without_a_trace_are_counted_with_the_remedy(work):
-    assert "5 points here lack. Run with trace=all" in plain(
-        work.cli("compare", REFERENCE / "async_sum").stdout
-    )
+    untraced = without_traces(REFERENCE / "async_sum/H200", work.path / "run")
+    printed = work.cli("compare", REFERENCE / "async_sum/H100", untraced).stdout
+    assert "8 points here lack. Run with trace=all" in plain(printed)
 
 
 def test_a_device_verdict_stands_where_the_wall_time_has_none():
