@@ -45,15 +45,13 @@ def test_a_difference_splits_into_host_and_device_parts(tmp_path):
     assert found.host_part_ns == pytest.approx(wall_ns - device_ns, abs=50)
     h100, h200 = REFERENCE / "async_sum/H100", REFERENCE / "async_sum/H200"
     traced, untraced = (
-        [
-            each
-            for each in gpuexp.compare(h100, other)
-            if "item" in each.axes["stmt"] and each.axes["sync"] == "both"
-        ]
+        [each for each in gpuexp.compare(h100, other) if "item" in each.axes["stmt"]]
         for other in (h200, without_traces(h200, tmp_path / "run"))
     )
-    assert {(each.device_clock, each.host_part_ns, each.device_part_ns) for each in untraced} == {(None,) * 3}
-    assert {each.device_clock for each in traced} == {"trace"}
+    assert [(each.device_clock, each.host_part_ns, each.device_part_ns) for each in untraced] == [
+        (None,) * 3
+    ] * 8
+    assert [each.device_clock for each in traced] == ["trace"] * 8
     assert all(-1000 < each.device_part_ns < 0 for each in traced)
 
 

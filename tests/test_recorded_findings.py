@@ -56,8 +56,11 @@ def test_first_calls_that_differ_by_what_cool_caches_cost_are_no_difference():
 
 def test_work_on_the_cpu_before_an_idle_device_is_a_neighbour_even_without_an_opening_sync():
     found = [each for each in gpuexp.explain(REFERENCE / "async_sum/H200") if each.rank == "difference"]
-    own = [each for each in found if each.variant == "after_cpu_topk" and each.baseline.startswith("alone")]
-    assert [each.cause for each in own] == ["neighbor"] * 4
+    own = [(each.baseline.split()[0], each.cause) for each in found if each.variant == "after_cpu_topk"]
+    # The last two set .item() against the plain sum.
+    assert (
+        sorted(own, reverse=True) == [("alone", "neighbor")] * 4 + [("after_cpu_topk", "implicit_sync")] * 2
+    )
 
 
 def test_a_tiny_operator_that_is_slower_on_the_card_is_put_down_to_its_launch():
