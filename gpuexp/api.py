@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gpuexp.analysis.compare import comparison
+from gpuexp.analysis.compare import comparison, gate
 from gpuexp.analysis.compare.comparison import Comparison
 from gpuexp.analysis.findings.survey import survey
 from gpuexp.analysis.thresholds import THRESHOLD
@@ -23,6 +23,7 @@ __all__ = [
     "BadInput",
     "Comparison",
     "Finding",
+    "GateFailed",
     "Run",
     "Stopped",
     "compare",
@@ -45,6 +46,14 @@ class Run(tables.Run):
 
     def _repr_html_(self) -> str:
         return notebook.fragment(self._summary())
+
+
+class GateFailed(AssertionError):
+    """A comparison has a verdict that `fail_on` names. `run` is the finished run."""
+
+    def __init__(self, message: str, run: Run | None = None) -> None:
+        super().__init__(message)
+        self.run = run
 
 
 class Comparisons(comparison.Comparisons):
@@ -90,12 +99,18 @@ def run(
     """Runs a sweep, given the words of a command line. A point that fails is a row, not an exception.
 
     With `dry_run=true` nothing is run or written, and `points` holds the planned points as `skipped`.
+    Raises `GateFailed` where the command would exit with 3.
     """
     from gpuexp.runner.sweep import run_overrides
 
     words = _words(overrides) if isinstance(overrides, str) else [str(word) for word in overrides]
     swept = run_overrides(words, [os.fspath(config_dir)] if config_dir else [], config_name)
-    return load(*swept.folders) if swept.folders else Run([reader.unstored(plan) for plan in swept.plans])
+    if not swept.folders:
+        return Run([reader.unstored(plan) for plan in swept.plans])
+    finished = load(*swept.folders)
+    if any(gate.judged(stored).failing for stored in finished.stored if stored.header.fail_on):
+        raise GateFailed(terminal.as_text(finished._summary()), finished)
+    return finished
 
 
 def measure(fn: Callable[..., Any] | Mapping[str, Callable[..., Any]], **axes: Any) -> Run:

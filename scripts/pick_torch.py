@@ -27,8 +27,10 @@ def main() -> None:
     if build is None:
         sys.exit(f"No build of torch fits {found.text}. Upgrade the driver, or name one: make run TORCH=...")
     why = f"for {found.text}" if found.cards else f"since {found.problem or 'no NVIDIA card was found'}"
-    print(f"Installing {build.text}, {why}.{build.source}", file=sys.stderr)
-    print(build.requirement)
+    print(f"Installing {build.text}, {why}.", file=sys.stderr)
+    if not build.is_on_pypi:
+        print(f"If pip cannot find it, activate the environment and run: {build.command}", file=sys.stderr)
+    print(build.requirement if found.cards else f"torch=={build.version}")
 
 
 if __name__ == "__main__":

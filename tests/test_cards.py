@@ -45,7 +45,7 @@ def test_each_card_runs_what_it_has_and_skips_the_rest(work):
 def test_a_build_without_the_cards_code_is_refused_with_the_fix(work):
     script_cards(work, "V100", SCRIPTED_BUILD=CUDA_13_BUILD)
     refusal = work.cli("op=add", status=2).stderr
-    assert "Install torch's CUDA 12.6 build" in refusal and "pip install torch==2.10.0" in refusal
+    assert "Install torch's CUDA 12.6 build" in refusal and "pip install torch===2.10.0" in refusal
     assert {check["name"] for check in work.json("doctor") if check["status"] == "warning"} >= {
         "cuda:0 build",
         "cuda:0 nvml",

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from helpers import ROOT, SMALL, script_cards
+from packaging.requirements import Requirement
 from scripted import CARDS
 
 from gpuexp.model.machine import Software
@@ -37,10 +38,10 @@ def python(work, *arguments):
 @pytest.mark.parametrize(
     ("card", "cuda", "requirement"),
     [
-        (L40, 13000, "torch==2.13.0"),
-        (L40, 12020, "torch==2.10.0"),
-        (V100, 13000, "torch==2.10.0"),
-        (V100, 11040, "torch==2.7.1+cu118"),
+        (L40, 13000, "torch===2.13.0"),
+        (L40, 12020, "torch===2.10.0"),
+        (V100, 13000, "torch===2.10.0"),
+        (V100, 11040, "torch===2.7.1+cu118"),
         (V100, 10020, ""),
     ],
 )
@@ -48,13 +49,13 @@ def test_make_run_picks_a_build_that_fits_and_says_which(work, card, cuda, requi
     stub_driver(work, card, cuda)
     done = python(work, "-S", ROOT / "scripts/pick_torch.py")  # with no packages, as in a new environment
     assert (done.stdout.strip(), done.returncode) == (requirement, 0 if requirement else 1)
-    assert card["NAME"].strip('"') in done.stderr and requirement.removeprefix("torch==") in done.stderr
+    assert card["NAME"].strip('"') in done.stderr and requirement.removeprefix("torch===") in done.stderr
 
 
 def test_make_run_keeps_a_torch_that_works_and_replaces_one_that_cannot_use_the_card(work):
     assert python(work, ROOT / "scripts/pick_torch.py").stdout == "torch\n"
     stub_driver(work, cuda=11040)
-    assert python(work, ROOT / "scripts/pick_torch.py").stdout == "torch==2.7.1+cu118\n"
+    assert python(work, ROOT / "scripts/pick_torch.py").stdout == "torch===2.7.1+cu118\n"
 
 
 def test_a_card_that_torch_cannot_use_is_named_with_the_fix_wherever_it_matters(work):
@@ -65,7 +66,7 @@ def test_a_card_that_torch_cannot_use_is_named_with_the_fix_wherever_it_matters(
     for text in (ran.stderr, ran.stdout, check["detail"], refused.stderr):
         text = " ".join(text.split())
         assert "cannot use the NVIDIA L40 with a driver for CUDA 11.4" in text
-        assert "pip install torch==2.7.1+cu118" in text and "has none" not in text
+        assert "uv pip install --torch-backend=cu118 torch==2.7.1+cu118" in text and "has none" not in text
     assert check["status"] == "warning"
 
 
@@ -74,7 +75,7 @@ def test_a_card_that_torch_cannot_use_is_named_with_the_fix_wherever_it_matters(
     [
         (
             "13.0",
-            "built for CUDA 13.0, which needs a newer driver. To get a build that fits, run: pip install torch==2.10.0",
+            "built for CUDA 13.0, which needs a newer driver. To get a build that fits, run: pip install torch===2.10.0",
         ),
         ("12.8", "it says: forward compatibility was attempted."),
         (None, "it is a CPU build"),
@@ -85,6 +86,15 @@ def test_the_reason_is_the_true_one(built_for, expected):
     found = driver.Survey([CARDS["3090"]], (12, 2))
     assert expected in builds.why_unusable(software, found, "forward compatibility was attempted")
     assert builds.why_unusable(software, driver.Survey(), "") is None
+
+
+@pytest.mark.parametrize("platform", ["linux", "win32"])
+def test_the_advised_requirement_is_not_met_by_the_cpu_build_that_is_installed(monkeypatch, platform):
+    monkeypatch.setattr(builds.sys, "platform", platform)
+    software = Software("0", "3", "2.13.0+cpu", "2", None, None, [])
+    advice = builds.why_unusable(software, driver.Survey([CARDS["L40"]], (13, 0)), "")
+    assert not Requirement(advice.split()[-1]).specifier.contains("2.13.0+cpu")
+    assert ("--torch-backend=cu130" in advice) == (platform == "win32")
 
 
 def test_a_card_without_a_driver_shows_on_the_bus(work):

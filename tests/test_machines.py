@@ -164,4 +164,4 @@ def test_a_snippets_work_is_counted_and_gives_its_bound(work):
     assert points["tiny"]["bound"] == "host"
     # Two casts from 4 bytes to 2, and a product of three matrices of 2 bytes.
     assert (points["cast"]["flops"], points["cast"]["bytes"]) == (2 * 384**3, (2 * 6 + 3 * 2) * 384**2)
-    assert points["causal"]["flops"] == 2 * 2 * 64 * 64 * 8
+    assert points["causal"]["flops"] == 2 * 2 * (64 * 65 // 2) * (8 + 8)

@@ -22,6 +22,7 @@ from gpuexp.model.records import tuples
 from gpuexp.model.settings import SETTINGS, Settings
 
 _LEAST_CALLS_PER_ROUND = 10
+_GATE_PRECISION = 0.1
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,9 @@ class Experiment:
         # A round's first calls are slow. With no warm-up calls to open it, it needs enough others for a median.
         if "rounds" not in chosen and chosen.get("warmup") is not None and chosen.get("samples"):
             chosen["rounds"] = max(1, min(Settings.rounds, chosen["samples"] // _LEAST_CALLS_PER_ROUND))
+        # A gate goes on until its interval is too narrow to hide a clear regression, unless its effort is given.
+        if chosen.get("fail_on") and self.chosen.keys().isdisjoint({"processes", "precision", "max_time"}):
+            chosen["precision"] = max(_GATE_PRECISION, chosen.get("threshold", 0))
         return Settings(**chosen)
 
     @property

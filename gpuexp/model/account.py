@@ -11,7 +11,7 @@ from gpuexp.model.reasons import Reason
 
 CallKind = Literal["steady", "first", "slow"]
 Role = Literal["call", "line", "operator", "api", "kernel", "copy", "memset"]
-Wait = Literal["device", "data", "gil", "io", "import", "compile", "ranks"]
+Wait = Literal["device", "data", "gil", "io", "import", "compile", "ranks", "suspended"]
 ON_DEVICE = ("kernel", "copy", "memset")
 # Between the outer operator and the innermost one.
 INWARDS = " > "

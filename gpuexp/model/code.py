@@ -57,6 +57,14 @@ def names(source: str) -> frozenset[str]:
     return frozenset(node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name))
 
 
+def imports(source: str) -> Iterator[str]:
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (each.name for each in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield node.module or ""
+
+
 def _own_scope(node: ast.AST) -> Iterator[ast.AST]:
     """The nodes below this one that share its names."""
     for child in ast.iter_child_nodes(node):

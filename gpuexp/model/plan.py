@@ -60,11 +60,16 @@ class Plan:
         return self.settings.isolation == "point" or bool(point.compile)
 
     def is_spawned(self, point: Point) -> bool:
-        """A forked worker's first full collection is twice as slow, so a study of the collector spawns."""
-        return self.is_isolated(point) or self._studies_gc
+        return self.is_isolated(point) or self._studies_gc or self._has_several_interpreters
+
+    @cached_property
+    def _has_several_interpreters(self) -> bool:
+        """Forks share their interpreter's addresses and hash seed, which would then be one draw for a whole side."""
+        return len({repr((point.python, point.family("env"))) for point in self.points}) > 1
 
     @cached_property
     def _studies_gc(self) -> bool:
+        """A forked worker's first full collection is twice as slow."""
         return any(point.gc != "enabled" for point in self.points)
 
     def pieces_of(self, group: int) -> list[Piece]:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -179,6 +180,14 @@ class Point(axes.Axes):
     def names(self) -> frozenset[str]:
         """Every name that the point's code mentions."""
         return frozenset().union(*(code_names(key, value) for key, value in self.values.items()))
+
+    @property
+    def imports(self) -> set[str]:
+        """The top-level modules that its code, its op or its configs name."""
+        sources = (each for key in CODE_AXES for each in code_sources(key, self[key]))
+        dotted = [name for source in sources for name in code.imports(source)] + [str(self.function)]
+        dotted += re.findall(r'"_target_": *"([^"]+)', self[axes.CONFIGS] or "")
+        return {re.split("[.:]", name)[0] for name in dotted}
 
     @property
     def may_give_nan(self) -> bool:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+SOURCE_SUFFIXES = (".py", ".pyx", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".sh")
 # In a new worker's folder.
 REQUESTS, REPLIES, HEARTBEAT = "requests", "replies", "heartbeat"
 
@@ -52,6 +53,9 @@ class Checkout:
     repository: str
     # The repository itself for the working tree.
     folder: str
+    # The source files of this revision and of the working tree, relative to their tops.
+    files: frozenset[str] = frozenset()
+    tree_files: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)

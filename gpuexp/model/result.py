@@ -129,7 +129,7 @@ class Result:
     group: int = column("int64", "Points of one group shared their workers and rounds.")
     in_turns: bool | None = column(
         "bool",
-        "Its workers took turns with other groups'. False if they did not fit in memory together, and null if there were none.",
+        "Its workers took turns with other groups'. False if they could not be alive together, and null if there were none.",
     )
     commit: str | None = column(
         "string", "Of `rev`. For the working tree it ends in +changes if a tracked file differs."

@@ -33,7 +33,7 @@ class Origin:
     cache_bytes: int | None = None
     # Equal for pieces whose workers took turns with each other.
     company: str | None = None
-    # Whether workers that were to take turns did not fit in memory together.
+    # Whether workers that were to take turns could not be alive together.
     is_crowded: bool = False
     # Of a group's first process.
     provenance: Provenance | None = None

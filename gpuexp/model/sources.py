@@ -4,7 +4,8 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-_BLOCK_BYTES = 2**20
+# Freeing a block over 128 KiB raises glibc's threshold for mapping memory, and so changes the user's page faults.
+_BLOCK_BYTES = 2**15
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """What a page is made of. The terminal, Markdown and HTML each render these, and all treat their text as text."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -71,3 +71,15 @@ def printable(text: str) -> str:
 def clipped(text: str, most: int) -> str:
     """Shortened in the middle, since two pieces of code often differ at their ends."""
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most - most // 2 - 1) :]}"
+
+
+def without_charts(blocks: list[Block], why: str) -> list[Block]:
+    """The same report with no charts, and the reason behind its title."""
+
+    def kept(own: list[Block]) -> list[Block]:
+        inner = (
+            replace(each, blocks=kept(each.blocks)) if isinstance(each, Folded) else each for each in own
+        )
+        return [each for each in inner if not isinstance(each, Chart)]
+
+    return [*blocks[:1], Note(f"The charts are left out: {why}.", warning=True), *kept(blocks[1:])]

@@ -17,7 +17,7 @@ def _said(each: Comparison) -> str:
     interval = f"{each.low - 1:+.1%} to {each.high - 1:+.1%}" if each.low and each.high else ""
     change = change_text(each.ratio) + " than" if each.verdict != "same" else "the same as"
     times = f"{time_text(each.candidate_ns)} against {time_text(each.baseline_ns)}"
-    return f"{each.candidate} is {change} {each.baseline}{point} ({interval}): {times}."
+    return f"{each.candidate} is {change} {each.baseline}{point} ({interval}): {times}{f', {each.reason}' * bool(each.reason)}."
 
 
 def _some(title: str, found: list[Comparison]) -> list[Block]:

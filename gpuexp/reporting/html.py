@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 import jinja2
-import vl_convert
 
-from gpuexp.reporting.blocks import Block, Chart, Folded, Heading, clipped, printable
+from gpuexp.reporting import vega
+from gpuexp.reporting.blocks import Block, Chart, Folded, Heading, clipped, printable, without_charts
 
 
 def page(title: str, blocks: list[Block]) -> str:
@@ -20,8 +20,11 @@ def page(title: str, blocks: list[Block]) -> str:
     numbers: dict[int, int] = {}
     environment.filters["anchor"] = lambda block: f"part-{numbers.setdefault(id(block), len(numbers))}"
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    # Altair's own export puts the data into a script unescaped. Here only the libraries are inlined so.
-    libraries = re.sub(r"<(?=/script|!--)", r"\\x3C", vl_convert.javascript_bundle(), flags=re.IGNORECASE)  # type: ignore[call-arg]
+    try:
+        # Altair's own export puts the data into a script unescaped. Here only the libraries are inlined so.
+        libraries = re.sub(r"<(?=/script|!--)", r"\\x3C", vega.javascript(), flags=re.IGNORECASE)
+    except vega.CannotDraw as error:
+        libraries, blocks = "", without_charts(blocks, str(error))
     return environment.get_template("page.html").render(
         title=title, blocks=blocks, sections=_sections(blocks), libraries=libraries
     )

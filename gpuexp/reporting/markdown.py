@@ -5,7 +5,18 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import quote
 
-from gpuexp.reporting.blocks import Block, Chart, Folded, Heading, Item, Note, Table, printable
+from gpuexp.reporting import vega
+from gpuexp.reporting.blocks import (
+    Block,
+    Chart,
+    Folded,
+    Heading,
+    Item,
+    Note,
+    Table,
+    printable,
+    without_charts,
+)
 
 
 def escaped(text: str) -> str:
@@ -37,7 +48,12 @@ def with_images(blocks: Iterable[Block], output: Path) -> str:
     folder = output.with_name(f"{output.stem}_charts")
     parts: list[str] = []
     images = 0
-    for block in _unfolded(blocks):
+    flat = list(_unfolded(blocks))
+    try:
+        pictures = vega.pictures([block.spec for block in flat if isinstance(block, Chart)])
+    except vega.CannotDraw as error:
+        pictures, flat = [], without_charts(flat, str(error))
+    for block in flat:
         match block:
             case Heading():
                 parts.append(f"{'#' * block.level} {escaped(block.text)}")
@@ -52,12 +68,10 @@ def with_images(blocks: Iterable[Block], output: Path) -> str:
                     )
                 )
             case Chart():
-                import vl_convert
-
                 images += 1
                 folder.mkdir(exist_ok=True)
                 image = folder / f"{images:02d}-{re.sub('[^a-z0-9]+', '-', block.title.lower())[:40]}.png"
-                image.write_bytes(vl_convert.vegalite_to_png(block.spec, scale=1.5, allowed_base_urls=[]))
+                image.write_bytes(pictures[images - 1])
                 link = quote(f"{folder.name}/{image.name}")
                 parts.append(
                     f"### {escaped(block.title)}\n\n{escaped(block.caption)}\n\n![{escaped(block.title)}]({link})"

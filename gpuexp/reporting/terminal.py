@@ -55,6 +55,10 @@ def render(blocks: Iterable[Block], width: int) -> Text:
     return text
 
 
+def as_text(blocks: Iterable[Block]) -> str:
+    return render(blocks, _PROSE_WIDTH).plain
+
+
 def show(blocks: Iterable[Block], *, stderr: bool = False) -> None:
     """For a pipe the width is that of COLUMNS, or of the terminal that the command was typed in, or 80."""
     out = console(stderr=stderr)

@@ -26,6 +26,10 @@ _HOW_TO_NAME = "To name them, add step=FUNCTION or step=FILE:LINE ahead of the s
 def opening(run: StoredRun, found: Survey, *, everything: bool = False) -> list[Block]:
     if not (loop := found.loop) or not loop.total_ns:
         return [Note("No step has been recorded.")]
+    if loop.source == "nothing" and (warning := run.measured[0].warning or "").startswith(
+        "the program ended"
+    ):
+        return [Note(f"Before its first step, {warning}")]
     if loop.source == "nothing":
         top = costliest(each for account in run.accounts.values() for each in account.steady if each.where)
         where = f" The costliest line is {top.where}, with {time_text(top.wall_ns)}." if top else ""

@@ -34,6 +34,13 @@ from gpuexp.store.writer import Writer, shared_files_lock
 _LOOK_AHEAD = 16
 
 
+def _rotated(step: stopping.Step) -> stopping.Step:
+    """Each group takes each place in the order of starting, process by process."""
+    items = list(step.items())
+    first = items[0][0].process % len(items)
+    return dict(items[first:] + items[:first])
+
+
 class Execution:
     """One process's work on a run: all of it, what a resume finds missing, or a shard's groups."""
 
@@ -55,7 +62,7 @@ class Execution:
         self.sink: SampleSink = FolderSink(self.folder, writer.run_id)
         self.log = workers.log = RunLog(self.folder)
         self._storing = threading.Lock()
-        # The groups that ran out of memory beside others.
+        # The groups whose workers cannot be alive beside the others': for lack of memory, or as one waits for another.
         self._crowded: set[int] = set()
         # By group: how many workers may wait with the card open while it is measured.
         self._room: dict[int, int] = {}
@@ -155,6 +162,7 @@ class Execution:
         return self.plan.first_of(piece.group).device
 
     def _measure_steps(self, steps: list[stopping.Step], workers: Workers, later: list[WorkerSpec]) -> None:
+        steps = list(map(_rotated, steps))
         pieces = [piece for step in steps for piece in step]
         if needed := [
             self._spec(each) for each, only in steps[0].items() if self._task(each, only)[0].points

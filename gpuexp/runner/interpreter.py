@@ -20,12 +20,15 @@ from gpuexp.model.processes import HEARTBEAT, REPLIES, REQUESTS, Fork, Reap
 from gpuexp.model.samples import NULL
 from gpuexp.model.tasks import Died, Hung
 from gpuexp.model.wire import Heartbeat, packed, receive, send
+from gpuexp.runner.janitor import Janitor
 from gpuexp.runner.launch import launch, new_folder
 from gpuexp.runner.spec import WorkerSpec
 
 # The parent wakes this seldom, since on a small machine each waking takes a core from the worker.
 _POLL_SECONDS = 0.5
 START_SECONDS = 600
+# Polling a lock, or a logger's thread, takes less of a CPU than this.
+_IDLE_CPU_SHARE = 0.1
 CAN_HOLD = hasattr(signal, "SIGSTOP")
 _STOP_SECONDS, _STOP_POLL_SECONDS = 0.05, 0.0001
 _STILL = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP, psutil.STATUS_ZOMBIE)
@@ -61,9 +64,10 @@ class Interpreter:
 
     output: Output
     _pid: int | None = None
+    _idle_s = _cpu_s = 0.0
 
-    def __init__(self, folder: Path, requests: IO[bytes], replies: IO[bytes]) -> None:
-        self._folder, self._requests = folder, requests
+    def __init__(self, folder: Path, requests: IO[bytes], replies: IO[bytes], janitor: Janitor) -> None:
+        self._folder, self._requests, self.janitor = folder, requests, janitor
         with (folder / HEARTBEAT).open("r+b") as file:
             self._cells = Heartbeat(file).cells
         self._cells[Heartbeat.POINT] = NULL
@@ -111,6 +115,7 @@ class Interpreter:
 
     def _next_reply(self, timeout_s: float, watch: Watch | None) -> Any:
         beats, quiet_s = NULL, 0.0
+        self._idle_s = 0.0
         while True:
             try:
                 reply = self._replies.get(timeout=_POLL_SECONDS)
@@ -119,6 +124,7 @@ class Interpreter:
                 # Counted in polls, so that time spent suspended is not taken for a hang.
                 quiet_s = quiet_s + _POLL_SECONDS if self._cells[Heartbeat.BEATS] == beats else 0
                 beats = self._cells[Heartbeat.BEATS]
+                self._idle_s = self._idle_s + _POLL_SECONDS if quiet_s and not self._has_worked() else 0
                 if quiet_s >= (START_SECONDS if self._cells[Heartbeat.POINT] == NULL else timeout_s):
                     self.close()
                     return Hung()
@@ -130,6 +136,18 @@ class Interpreter:
         self.close()
         self.output.reader.join(0.1)
         return Died(self._exit_code, "\n".join(list(self.output.lines)))
+
+    def _has_worked(self) -> bool:
+        """Whether it or its children have used a CPU since the last time that this was asked."""
+        before_s = self._cpu_s
+        with contextlib.suppress(psutil.Error):
+            own = psutil.Process(self._pid)
+            self._cpu_s = sum(sum(each.cpu_times()[:4]) for each in (own, *own.children(recursive=True)))
+        return abs(self._cpu_s - before_s) > _IDLE_CPU_SHARE * _POLL_SECONDS
+
+    def idle_s(self) -> float:
+        """How long it has neither finished a call nor used a CPU, while it is being asked."""
+        return self._idle_s
 
     @property
     def progress(self) -> float:
@@ -166,6 +184,7 @@ class Interpreter:
         self.kill()
         pid, self._pid = self._pid, None
         if pid is not None:
+            self.janitor.forget_group(pid)
             self._exit_code = self._reap(pid)
         with contextlib.suppress(OSError):
             self._requests.close()
@@ -173,12 +192,13 @@ class Interpreter:
 
 
 class Spawned(Interpreter):
-    def __init__(self, spec: WorkerSpec, log: Callable[[str], None]) -> None:
+    def __init__(self, spec: WorkerSpec, log: Callable[[str], None], janitor: Janitor) -> None:
         process, folder = launch(spec)
         self._process = process
         assert process.stdin and process.stdout and process.stderr
         self._pid, self.output = process.pid, Output(process.stderr, log)
-        super().__init__(folder, process.stdin, process.stdout)
+        janitor.note_group(process.pid)
+        super().__init__(folder, process.stdin, process.stdout, janitor)
 
     def _reap(self, pid: int) -> int | None:
         return self._process.wait()
@@ -196,12 +216,13 @@ class Forked(Interpreter):
             answer = server.ask(Fork(str(folder))).value
             os.set_blocking(replies, True)
             # Write-only from here on, or a long task sent to a dead worker would wait for a reader for ever.
-            super().__init__(folder, (folder / REQUESTS).open("wb"), os.fdopen(replies, "rb"))
+            super().__init__(folder, (folder / REQUESTS).open("wb"), os.fdopen(replies, "rb"), server.janitor)
         finally:
             os.close(requests)
             shutil.rmtree(folder)
         if isinstance(answer, int):
             self._pid = answer
+            self.janitor.note_group(answer)
         else:
             self._exit_code = getattr(answer, "exit_code", None)
 

@@ -18,7 +18,7 @@ from gpuexp.runner.turns import Job, timeout_of
 from gpuexp.runner.workers import Workers
 
 # Runs jobs in lock-step, and returns the replies of those that fitted in memory together.
-InTurns = Callable[[list[Job]], dict[Job, Reply]]
+InTurns = Callable[[list[Job]], dict[Job, Reply] | None]
 
 
 class Attempt:
@@ -29,7 +29,7 @@ class Attempt:
         self.result = Measured()
         # Equal for pieces whose workers took turns with each other.
         self.company: str | None = None
-        # Whether a worker had to go without others, or run again without them, for lack of memory.
+        # Whether a worker had to go without others, or run again without them, for lack of memory or for a lock.
         self.was_crowded = False
         # Of each worker that ended well.
         self.memory: list[Memory] = []
@@ -102,7 +102,12 @@ def measure_pieces(workers: Workers, jobs: list[Job], in_turns: InTurns | None =
             job: attempt for _, job, attempt in sorted(ranked, key=lambda each: each[0])[:COMPANY_GROUPS]
         }
         if in_turns and len(owners) > 1:
-            replies = in_turns(list(owners))
+            if (replies := in_turns(list(owners))) is None:
+                workers.log("a worker waited for one that was stopped, so they go one after another")
+                in_turns = None
+                for attempt in attempts:
+                    attempt.was_crowded, attempt.company = True, None
+                continue
             for job, reply in replies.items():
                 attempt = owners[job]
                 attempt.sociable.remove(job)

@@ -1,8 +1,8 @@
 """The `rev` axis: commits of the user's repository, checked out aside. Their tree, index and stash are only read."""
 
+import contextlib
 import os
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterable
 from functools import cached_property
@@ -10,11 +10,13 @@ from pathlib import Path
 
 from gpuexp.model.axes import WORKING_TREE
 from gpuexp.model.errors import BadInput
-from gpuexp.model.processes import Checkout
+from gpuexp.model.processes import SOURCE_SUFFIXES, Checkout
+from gpuexp.runner.janitor import Janitor
 
-# It outlives even a killed parent, and learns of that parent's end from the pipe.
-_JANITOR = "import shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], ignore_errors=True)"
 _SUBMODULE_MODE = "160000 "
+_MOST_LINES = 10
+# Copies of the code, which an install leaves in the tree.
+_INSTALLED = {"build", "site-packages"}
 
 
 def _git(folder: Path, *words: str, **env: str) -> str:
@@ -25,14 +27,21 @@ def _git(folder: Path, *words: str, **env: str) -> str:
     except OSError:
         raise BadInput("rev needs git, which is not installed.") from None
     if done.returncode:
-        raise BadInput(
-            f"rev: git says: {os.fsdecode(done.stderr).strip().splitlines()[0].removeprefix('fatal: ')}"
-        )
+        lines = os.fsdecode(done.stderr).strip().splitlines()[-_MOST_LINES:]
+        raise BadInput("rev: git says: " + "\n  ".join(line.removeprefix("fatal: ") for line in lines))
     return os.fsdecode(done.stdout).rstrip("\n")
 
 
 def _repository() -> Path:
     return Path(_git(Path.cwd(), "rev-parse", "--show-toplevel")).resolve()
+
+
+def _git_folder(tree: Path) -> Path:
+    return Path(_git(tree, "rev-parse", "--absolute-git-dir"))
+
+
+def _sources(top: Path, names: Iterable[str]) -> frozenset[str]:
+    return frozenset(name for name in names if name.endswith(SOURCE_SUFFIXES) and (top / name).is_file())
 
 
 def commits_of(revisions: Iterable[str | None]) -> dict[str, str]:
@@ -61,7 +70,7 @@ class Checkouts:
 
     def __init__(self, commits: dict[str, str]) -> None:
         self._commits = commits
-        self._janitor: subprocess.Popen[bytes] | None = None
+        self._janitor: Janitor | None = None
 
     @cached_property
     def _repository(self) -> Path:
@@ -70,37 +79,72 @@ class Checkouts:
     @cached_property
     def _folder(self) -> Path:
         folder = tempfile.mkdtemp(prefix="gpuexp-checkouts-")
-        self._janitor = subprocess.Popen(
-            [sys.executable, "-I", "-c", _JANITOR, folder],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        self._janitor = Janitor(folder)
         return Path(folder).resolve()
+
+    @cached_property
+    def _tree_files(self) -> frozenset[str]:
+        tracked = _git(self._repository, "ls-files", "-z", "--recurse-submodules").split("\0")
+        new = _git(self._repository, "ls-files", "-z", "--others", "--exclude-standard").split("\0")
+        names = [*tracked, *(name for name in new if _INSTALLED.isdisjoint(name.split("/")))]
+        return _sources(self._repository, names)
 
     def of(self, revision: str) -> tuple[Checkout, tuple[str, ...]]:
         """With the folders to import from: the working folder's place in it, its top, and their src/."""
-        top = self._repository if revision == WORKING_TREE else self._folder / self._commits[revision]
-        if not top.exists():
-            self._check_out(self._repository, self._commits[revision], top)
+        top, files = self._repository, self._tree_files
+        if revision != WORKING_TREE:
+            if not (top := self._folder / self._commits[revision]).exists():
+                self._check_out(_git_folder(self._repository), self._repository, self._commits[revision], top)
+            files = _sources(top, (each.relative_to(top).as_posix() for each in top.rglob("*")))
         here = top / Path.cwd().resolve().relative_to(self._repository)
         folders = dict.fromkeys(
             str(each) for root in (here, top) for each in (root / "src", root) if each.is_dir()
         )
-        return Checkout(str(self._repository), str(top)), tuple(folders)
+        return Checkout(str(self._repository), str(top), files, self._tree_files), tuple(folders)
 
-    def _check_out(self, repository: Path, commit: str, target: Path) -> None:
+    def _check_out(self, store: Path, tree: Path, commit: str, target: Path) -> None:
+        """From the git folder `store`, whose working tree is `tree` if it has one."""
         target.mkdir(exist_ok=True)
-        own = {"GIT_INDEX_FILE": str(self._folder / "index"), "GIT_WORK_TREE": str(target)}
-        own["GIT_DIR"] = _git(repository, "rev-parse", "--absolute-git-dir")
+        own = {
+            "GIT_INDEX_FILE": str(self._folder / "index"),
+            "GIT_WORK_TREE": str(target),
+            "GIT_DIR": str(store),
+        }
         _git(target, "-c", "core.splitIndex=false", "read-tree", "--no-sparse-checkout", commit, **own)
         _git(target, "checkout-index", "--all", **own)
-        for entry in _git(repository, "ls-tree", "-r", "-z", commit).split("\0"):
+        for entry in _git(target, "ls-tree", "-r", "-z", commit, **own).split("\0"):
             head, _, path = entry.partition("\t")
-            if head.startswith(_SUBMODULE_MODE) and (repository / path / ".git").exists():
-                self._check_out(repository / path, head.split()[2], target / path)
+            if not head.startswith(_SUBMODULE_MODE):
+                continue
+            if found := self._store_with(wanted := head.split()[2], tree / path):
+                self._check_out(found, tree / path, wanted, target / path)
+            elif not (tree / path).is_dir() or any(
+                (tree / path).iterdir()
+            ):  # else it is empty in the tree too
+                raise BadInput(
+                    f"rev: commit {commit[:10]} needs commit {wanted[:10]} of its submodule '{path}', which is not here. "
+                    "Check that revision out once, and run: git submodule update --init --recursive"
+                )
+
+    def _store_with(self, commit: str, tree: Path) -> Path | None:
+        """The git folder of a submodule that has this commit. It may have been moved or removed since."""
+        common = _git(self._repository, "rev-parse", "--git-common-dir")
+        tops = {_git_folder(self._repository), self._repository / common}
+        stores = [_git_folder(tree)] if (tree / ".git").exists() else []
+        stores += [each.parent for top in tops for each in top.glob("modules/**/objects")]
+        for store in stores:
+            with contextlib.suppress(BadInput):
+                _git(
+                    store,
+                    "cat-file",
+                    "-e",
+                    f"{commit}^{{commit}}",
+                    GIT_DIR=str(store),
+                    GIT_WORK_TREE=str(store),
+                )
+                return store
+        return None
 
     def close(self) -> None:
         if self._janitor:
-            self._janitor.communicate()
+            self._janitor.close()

@@ -2,17 +2,21 @@
 
 import contextlib
 import random
+import time
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 from gpuexp.model.axes import INPUT_AXES
-from gpuexp.model.tasks import Measure, TraceCalls
+from gpuexp.model.tasks import Hung, Measure, TraceCalls
 from gpuexp.model.turns import Go, Paused, evened
 from gpuexp.runner import room
 from gpuexp.runner.interpreter import Interpreter, Reply, Watch
 from gpuexp.runner.spec import WorkerSpec
 from gpuexp.runner.workers import Pool
+
+# A worker is stuck if it does nothing for this long, plus so many times the longest turn so far.
+_PATIENCE_S, _PATIENCE_TURNS = 3, 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,22 +26,46 @@ class Job:
     watch: Watch
 
 
+def _own_wait_s(task: Measure | TraceCalls) -> float:
+    return max((point.gap_s + point.backlog_s for point in task.points.values()), default=0)
+
+
 def timeout_of(task: Measure | TraceCalls) -> float:
     """In seconds, with room for the waits that its points ask for."""
-    return task.settings.timeout + max((p.gap_s + p.backlog_s for p in task.points.values()), default=0)
+    return task.settings.timeout + _own_wait_s(task)
 
 
-def in_turns(pool: Pool, jobs: list[Job], memory_bytes: int) -> dict[Job, Reply]:
-    """The replies of as many jobs as fit in memory together, which is at least one."""
+class _Stuck(Exception):
+    """The worker whose turn it is seems to wait for one that is stopped, as for a lock."""
+
+
+def in_turns(pool: Pool, jobs: list[Job], memory_bytes: int) -> dict[Job, Reply] | None:
+    """The replies of as many jobs as fit in memory together, which is at least one. They start in this order.
+
+    None if one of them waited for another, so that they have to be measured one after another.
+    """
     first = jobs[0].task
     shuffler = random.Random(f"{first.settings.seed} {first.process}")
     replies: dict[Job, Reply] = {}
     waiting: dict[Job, tuple[Interpreter, Paused]] = {}
+    longest_s = 0.0
 
     def turn(job: Job, worker: Interpreter, message: Measure | Go) -> None:
+        nonlocal longest_s
+        has_company, begun = bool(waiting.keys() - {job}), time.monotonic()
+        patience_s = _PATIENCE_S + _PATIENCE_TURNS * longest_s + _own_wait_s(job.task)
+
+        def watch(fraction: float) -> None:
+            job.watch(fraction)
+            if has_company and worker.idle_s() > patience_s:
+                raise _Stuck
+
         worker.release()
-        reply = worker.ask(message, timeout_of(job.task), job.watch)
+        reply = worker.ask(message, timeout_of(job.task), watch)
         pool.check_open()
+        longest_s = max(longest_s, time.monotonic() - begun)
+        if isinstance(reply.value, Hung) and has_company:
+            raise _Stuck
         if isinstance(reply.value, Paused):
             worker.hold()
             waiting[job] = worker, reply.value
@@ -47,8 +75,8 @@ def in_turns(pool: Pool, jobs: list[Job], memory_bytes: int) -> dict[Job, Reply]
             waiting.pop(job, None)
             replies[job] = reply
 
-    with contextlib.ExitStack() as alive:
-        for job in shuffler.sample(jobs, len(jobs)):
+    with contextlib.ExitStack() as alive, contextlib.suppress(_Stuck):
+        for job in jobs:
             if not room.fits_another([paused.memory for _, paused in waiting.values()], memory_bytes):
                 break
             turn(job, alive.enter_context(pool.worker(job.spec)), replace(job.task, in_turns=True))
@@ -59,7 +87,8 @@ def in_turns(pool: Pool, jobs: list[Job], memory_bytes: int) -> dict[Job, Reply]
                 turn(job, waiting[job][0], replace(go, cpu=cpu))
                 cpu = waiting[job][1].cpu if job in waiting else cpu
             go = Go()
-    return replies
+        return replies
+    return None
 
 
 def _paced_alike(waiting: dict[Job, Paused]) -> Go:

@@ -9,6 +9,7 @@ from gpuexp.model.errors import Stopped
 from gpuexp.model.processes import Enter, StartDevice
 from gpuexp.model.tasks import Task
 from gpuexp.runner.interpreter import Forked, Interpreter, Reply, Spawned, Watch
+from gpuexp.runner.janitor import Janitor
 from gpuexp.runner.spec import WorkerSpec
 from gpuexp.system.host import usable_cpus
 
@@ -43,6 +44,7 @@ class Pool:
         # Whose libraries cannot be loaded ahead of a fork.
         self._refused: set[WorkerSpec] = set()
         self._closed = False
+        self._janitor = Janitor()
 
     def _log(self, line: str) -> None:
         self.log(line)
@@ -65,7 +67,7 @@ class Pool:
             ]
             in_use = {spec.interpreter for spec in (*needed, *later)}
             self._retire([each for spec, each in self._idle if spec.interpreter not in in_use], len(wanted))
-            self._idle += [(spec, Spawned(spec, self._log)) for spec in wanted]
+            self._idle += [(spec, Spawned(spec, self._log, self._janitor)) for spec in wanted]
         for _, interpreter in self._idle:
             interpreter.wait_until_ready()
 
@@ -166,3 +168,4 @@ class Pool:
         for _, interpreter in list(self._idle):
             if isinstance(interpreter, Spawned):
                 interpreter.close()
+        self._janitor.close()

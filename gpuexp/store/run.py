@@ -94,7 +94,8 @@ class StoredRun:
             )
         if any(result.in_turns is False for result in self.measured):
             texts.append(
-                "some workers did not fit in memory together, so they ran one after another. Their ratios are less sure."
+                "some workers ran one after another, since they did not fit in memory together or one waited for another. "
+                "Their ratios are less sure."
             )
         return texts
 

@@ -1,6 +1,7 @@
 """Whether a build of torch fits a card."""
 
 import re
+import sys
 from dataclasses import dataclass
 
 from gpuexp.model.machine import Gpu, Software
@@ -17,18 +18,26 @@ class Build:
 
     @property
     def requirement(self) -> str:
-        return f"torch=={self.version}"
+        """With ===, since pip takes an installed 2.13.0+cpu for a match of ==2.13.0 and does nothing."""
+        return f"torch==={self.version}"
 
     @property
     def text(self) -> str:
         return f"torch {self.version} (CUDA {self.cuda[0]}.{self.cuda[1]})"
 
     @property
-    def source(self) -> str:
-        """A sentence for a build that pip does not find by itself."""
-        return " It is on PyTorch's own index for that CUDA: put that in PIP_EXTRA_INDEX_URL." * (
-            "+" in self.version
-        )
+    def is_on_pypi(self) -> bool:
+        """PyPI has one build of each release, which for Windows is a CPU build."""
+        return "+" not in self.version and sys.platform != "win32"
+
+    @property
+    def command(self) -> str:
+        """uv knows PyTorch's own package index for each CUDA."""
+        if self.is_on_pypi:
+            return f"pip install {self.requirement}"
+        backend = f"cu{self.cuda[0]}{self.cuda[1]}"
+        exact = f"torch=={self.version.partition('+')[0]}+{backend}"
+        return f"pip install uv; python -m uv pip install --torch-backend={backend} {exact}"
 
 
 # The first that fits is the one to install.
@@ -63,9 +72,7 @@ def _advice(cards: list[Gpu], driver_cuda: tuple[int, int] | None) -> str:
     build = fitting(cards, driver_cuda)
     if build is None:
         return "Upgrade the driver, and install a build of torch that has code for the card."
-    return f"To get a build that fits, run: pip install {build.requirement}" + ("." + build.source) * bool(
-        build.source
-    )
+    return f"To get a build that fits, run: {build.command}"
 
 
 def missing_build_advice(gpu: Gpu, software: Software) -> str:

@@ -1,6 +1,8 @@
 """This process's cgroup limits, in versions 1 and 2. A limit on any ancestor binds too."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -8,12 +10,21 @@ _PERIODS = re.compile(rb"nr_throttled ([0-9]+)")
 _THROTTLED = re.compile(rb"throttled_(usec|time) ([0-9]+)")
 
 
+@contextlib.contextmanager
+def failed_system_call() -> Iterator[None]:
+    """Suppresses its error. A TimeoutError from the program's signal handler is an OSError too, and has no number."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None:
+            raise
+
+
 def read_text(path: Path) -> str:
     """A kernel file's content, or '' where there is no such file."""
-    try:
+    with failed_system_call():
         return path.read_text(errors="replace").strip()
-    except OSError:
-        return ""
+    return ""
 
 
 def folders(controller: str, proc: Path = Path("/proc/self")) -> list[Path]:

@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,9 @@ from typing import NamedTuple
 from gpuexp.model.machine import Host
 from gpuexp.system import cgroup
 from gpuexp.system.cgroup import read_text
+
+if sys.platform != "win32":
+    import resource
 
 # In a thread's stat file, counted from behind its name.
 _PROCESSOR_FIELD = 36
@@ -36,6 +40,13 @@ def own_runqueue_ns() -> int:
     """How long this thread has waited for a CPU so far. Always 0 where Linux does not count it."""
     counts = read_text(Path("/proc/thread-self/schedstat")).split()
     return int(counts[1]) if counts else 0
+
+
+def own_wakings() -> int:
+    """How often this thread has slept so far. Where Linux does not count it, the milliseconds that have passed."""
+    if sys.platform != "linux":
+        return time.monotonic_ns() // 10**6
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
 
 
 def thread_state(thread: int) -> str:
@@ -85,9 +96,7 @@ def move_to(cpu: int | None) -> None:
 
 def peak_bytes() -> int:
     """The most memory that this process has held, or 0 where the system does not say."""
-    try:
-        import resource
-    except ImportError:
+    if sys.platform == "win32":
         return 0
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from gpuexp.model.machine import Calibration, Gpu
 from gpuexp.system.host import pci_numa_node
+from gpuexp.system.signals import raised_by_handler
 
 # A worker's environment need not have it. Every reading is then None.
 with contextlib.suppress(ImportError):
@@ -19,7 +20,9 @@ def _ask(query: str, *arguments: Any) -> Any:
     """pynvml raises more than NVMLError: it has another class for a function that an older driver lacks."""
     try:
         return getattr(pynvml, f"nvml{query}")(*arguments)
-    except Exception:
+    except Exception as error:
+        if raised_by_handler(error):
+            raise
         return None
 
 

@@ -73,6 +73,10 @@ def claim(name: str, out: str | None, rank: Rank) -> Path:
     raise BadInput(f"out: '{out}' is not an empty folder. Choose a new one.")
 
 
+def ranks_begun(path: Path) -> int:
+    return len(list((path / journal.FOLDER).glob("rank*.bin")))
+
+
 def is_last_to_end(path: Path, rank: Rank) -> bool:
     """True for one rank only, once all have ended."""
     folder = path / journal.FOLDER

@@ -7,6 +7,8 @@ Each wrapper first asks whether torch.compile is tracing it, and is then nothing
 import contextlib
 import functools
 import importlib
+import os
+import sys
 from collections.abc import Callable
 from threading import get_ident
 from types import FunctionType
@@ -16,6 +18,7 @@ from gpuexp.model.journal import PART, Flag, Part
 from gpuexp.watching.recorder import Recorder
 
 _FORWARD, _EVALUATING, _OPTIMIZER = int(Part.FORWARD), int(Part.EVALUATING), int(Part.OPTIMIZER)
+_OPTIMIZER_FILE = f"optim{os.sep}optimizer.py"
 
 
 def _is_relay(call: Callable[..., Any]) -> bool:
@@ -26,6 +29,15 @@ def _is_relay(call: Callable[..., Any]) -> bool:
     return isinstance(call, FunctionType) and call.__code__.co_names == ("_compiled_call_impl", "_call_impl")
 
 
+def _optimizer_steps() -> int:
+    """How many calls of an optimizer's `step` are on the stack. One optimizer may wrap another."""
+    count, frame = 0, sys._getframe().f_back
+    while frame:
+        count += frame.f_code.co_name == "wrapper" and frame.f_code.co_filename.endswith(_OPTIMIZER_FILE)
+        frame = frame.f_back
+    return count
+
+
 def install(torch: Any, recorder: Recorder, undo: contextlib.ExitStack) -> list[Callable[..., Any]]:
     """Returns the functions that may run inside a compiled one."""
     is_tracing, is_grad_enabled = torch.compiler.is_dynamo_compiling, torch.is_grad_enabled
@@ -33,6 +45,9 @@ def install(torch: Any, recorder: Recorder, undo: contextlib.ExitStack) -> list[
     graph = importlib.import_module("torch.fx").GraphModule
     loaders = importlib.import_module("torch.utils.data.dataloader")
     optimizers = importlib.import_module("torch.optim.optimizer")
+
+    # The part that an optimizer's step returns to, and how many steps have ended.
+    around, steps = int(Part.OTHER), 0
 
     def marking(original: Callable[..., Any], part: int) -> Callable[..., Any]:
         is_relay = _is_relay(original)
@@ -44,15 +59,17 @@ def install(torch: Any, recorder: Recorder, undo: contextlib.ExitStack) -> list[
                 if is_relay and first._compiled_call_impl is None:
                     return first._call_impl(*args, **kwargs)
                 return original(first, *args, **kwargs)
-            recorder.is_busy = True
+            if recorder.base == _OPTIMIZER and not _optimizer_steps():
+                leave_failed_step()
             try:
+                recorder.is_busy = True
                 if part == _FORWARD:
                     # A compiled forward pass runs its graph without gradients, also in training.
                     has_gradients = is_grad_enabled() or isinstance(first, graph)
                     is_training = has_gradients and first.__dict__.get("training", True)
                     recorder.mark(part if is_training else _EVALUATING, id(first))
                 else:
-                    recorder.mark(part, id(getattr(first, "_dataset", None)))
+                    recorder.mark(part, id(first.__dict__.get("_dataset") if part == Part.FETCH else None))
                 return original(first, *args, **kwargs)
             except StopIteration:
                 if part == Part.FETCH:
@@ -75,21 +92,58 @@ def install(torch: Any, recorder: Recorder, undo: contextlib.ExitStack) -> list[
         wrappers.append(marking(getattr(owner, name), int(part)))
         setattr(owner, name, wrappers[-1])
 
-    # The optimizer that is in its step, and the part around that. A closure runs whole passes inside it.
-    stepping = [0, 0]
+    def is_ours() -> bool:
+        return not is_tracing() and get_ident() == recorder.ident
+
+    def leave_failed_step() -> None:
+        """torch runs no hook after a step that raises."""
+        if recorder.part == _OPTIMIZER:
+            recorder.relabel(PART, around)
+        recorder.base = around
 
     def before_step(optimizer: Any, args: Any, kwargs: Any) -> None:
-        if not is_tracing() and not stepping[0] and get_ident() == recorder.ident:
-            stepping[:] = id(optimizer), recorder.base
-            if not recorder.is_busy:
-                recorder.base = _OPTIMIZER
-                recorder.mark(_OPTIMIZER)
+        nonlocal around
+        if is_ours() and not recorder.is_busy and _optimizer_steps() == 1:
+            if recorder.base == _OPTIMIZER:
+                leave_failed_step()
+            around, recorder.base = recorder.base, _OPTIMIZER
+            recorder.mark(_OPTIMIZER)
 
     def after_step(optimizer: Any, args: Any, kwargs: Any) -> None:
-        if not is_tracing() and stepping[0] == id(optimizer) and get_ident() == recorder.ident:
-            stepping[0], recorder.base = 0, stepping[1]
-            recorder.mark(recorder.part if recorder.is_busy else recorder.base, id(optimizer), Flag.OPTIMIZED)
+        if is_ours() and _optimizer_steps() == 1:
+            end_step(optimizer)
 
+    def end_step(optimizer: Any) -> None:
+        nonlocal steps
+        steps += 1
+        if recorder.base == _OPTIMIZER:
+            recorder.base = around
+        recorder.mark(recorder.part if recorder.is_busy else recorder.base, id(optimizer), Flag.OPTIMIZED)
+
+    scaler_step = torch.amp.GradScaler.step
+
+    @functools.wraps(scaler_step)
+    def scaled_step(self: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        """A GradScaler skips the optimizer after an overflow, and the step is over all the same."""
+        if not is_ours():
+            return scaler_step(self, optimizer, *args, **kwargs)
+        before = steps
+        value = scaler_step(self, optimizer, *args, **kwargs)
+        if steps == before and isinstance(optimizer, optimizers.Optimizer):
+            end_step(optimizer)
+        return value
+
+    undo.callback(setattr, torch.amp.GradScaler, "step", scaler_step)
+    torch.amp.GradScaler.step = scaled_step
     undo.callback(optimizers.register_optimizer_step_pre_hook(before_step).remove)
     undo.callback(optimizers.register_optimizer_step_post_hook(after_step).remove)
-    return [wrappers[0], before_step, after_step]
+    return [
+        wrappers[0],
+        is_ours,
+        leave_failed_step,
+        before_step,
+        after_step,
+        end_step,
+        scaled_step,
+        _optimizer_steps,
+    ]

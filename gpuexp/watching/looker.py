@@ -4,23 +4,26 @@ import _thread
 import json
 import os
 import threading
-import time
 from array import array
 from collections.abc import Callable
 from pathlib import Path
-from time import perf_counter_ns
+from time import perf_counter_ns, sleep
 from types import CodeType
 from typing import Any
 
 from gpuexp.model import journal
 from gpuexp.model.account import Place, Wait
 from gpuexp.model.journal import COLUMNS, Record
+from gpuexp.system import host, signals
+from gpuexp.system.descriptors import KeptFile
 from gpuexp.watching.recorder import Recorder
 from gpuexp.worker.evidence import waits
 from gpuexp.worker.evidence.rivals import LATE_NS, Rivals
 from gpuexp.worker.places import stack_of
 
 _LOOK_NS, _WRITE_NS = 10_000_000, 1_000_000_000
+# A thread that waits for the GIL wakes every 5 ms to ask for it. One that is this late without waking was not running.
+_SUSPENDED_NS, _SUSPENDED_WAKINGS = 300_000_000, 8
 _MOST_PLACES, _MOST_STACKS = 10_000, 2_000
 _Seen = tuple[str | None, str | None, Wait | None, str | None]
 
@@ -29,15 +32,13 @@ class Journal:
     """Either thread may write."""
 
     def __init__(self, file: Path) -> None:
-        self._file = os.open(file, os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0))
+        self._file = KeptFile(file, os.O_WRONLY | os.O_APPEND)
         self._lock, self._written = threading.Lock(), 0
         self.looks, self.places = array("q"), dict[_Seen, int]()
         self._places_written = 0
 
     def _add(self, kind: Record, payload: bytes | memoryview) -> None:
-        rest = memoryview(journal.packed(kind, payload))
-        while rest:
-            rest = rest[os.write(self._file, rest) :]
+        self._file.write(journal.packed(kind, payload))
 
     def note(self, **facts: Any) -> None:
         with self._lock:
@@ -45,17 +46,10 @@ class Journal:
 
     def write(self, recorder: Recorder) -> None:
         with self._lock:
-            count, blocks = recorder.count, recorder.blocks
+            count = recorder.count
             while self._written < count:
-                first, block = blocks[0]
-                stop = min(count - first, len(block) // len(COLUMNS))
-                self._add(
-                    Record.SEGMENTS,
-                    memoryview(block)[(self._written - first) * len(COLUMNS) : stop * len(COLUMNS)],
-                )
-                self._written = first + stop
-                if stop * len(COLUMNS) == len(block):
-                    blocks.popleft()
+                self._add(Record.SEGMENTS, rows := recorder.unwritten(self._written))
+                self._written += len(rows) // len(COLUMNS)
             looks = len(self.looks)
             if places := list(self.places)[self._places_written :]:
                 self._places_written += len(places)
@@ -70,7 +64,7 @@ class Journal:
                     del values[:size]
 
     def close(self) -> None:
-        os.close(self._file)
+        self._file.close()
 
 
 class Looker:
@@ -94,16 +88,20 @@ class Looker:
         # By the ids of a stack's code. The code is kept, so that its id stays its own.
         self._waits: dict[tuple[int, ...], tuple[list[CodeType], tuple[Wait | None, str | None]]] = {}
         self._running.acquire()
-        _thread.start_new_thread(self._run, ())
+        with signals.all_blocked():
+            _thread.start_new_thread(self._run, ())
 
     def _run(self) -> None:
         try:
             looked_ns = written_ns = perf_counter_ns()
             while self._recorder.ident is not None:
                 due_ns = perf_counter_ns() + _LOOK_NS
-                time.sleep(_LOOK_NS / 1e9)
+                wakings = host.own_wakings()
+                sleep(_LOOK_NS / 1e9)
                 now_ns = perf_counter_ns()
-                self._look(due_ns, now_ns, now_ns - looked_ns)
+                late_ns = now_ns - due_ns
+                was_suspended = late_ns > _SUSPENDED_NS and host.own_wakings() - wakings < _SUSPENDED_WAKINGS
+                self._look(due_ns, now_ns, now_ns - looked_ns, was_suspended=was_suspended)
                 looked_ns = now_ns
                 if now_ns - written_ns > _WRITE_NS or len(self._recorder.blocks) > 2:
                     written_ns = now_ns
@@ -114,7 +112,7 @@ class Looker:
         finally:
             self._running.release()
 
-    def _look(self, due_ns: int, now_ns: int, weight_ns: int) -> None:
+    def _look(self, due_ns: int, now_ns: int, weight_ns: int, *, was_suspended: bool) -> None:
         recorder = self._recorder
         place, codes = stack_of(self._ident)
         if (key := tuple(map(id, codes))) not in self._waits:
@@ -123,7 +121,9 @@ class Looker:
             self._waits[key] = codes, waits.of_code(codes) if codes else (None, None)
         wait, detail = self._waits[key][1]
         rival = self._rivals.busiest(weight_ns) if _thread._count() > 1 else None
-        if wait in ("compile", "import"):  # which says more than any function inside
+        if was_suspended:
+            wait, detail = "suspended", None
+        elif wait in ("compile", "import"):  # which says more than any function inside
             place = Place(place.where)
         elif not wait and rival and now_ns - due_ns > LATE_NS and waits.may_want_the_gil(self._task, codes):
             wait, detail = "gil", rival.where or rival.via

@@ -17,6 +17,7 @@ from gpuexp.worker.places import is_users
 
 # The name under which the code finds us, among the built-in ones.
 CALLED = "__gpuexp_step__"
+_VALUE = "__gpuexp_value__"
 _LOOPS, _FUNCTIONS = (ast.For, ast.While, ast.AsyncFor), (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
@@ -71,12 +72,38 @@ class Step:
 
 
 def _call(flag: Flag, at: ast.stmt) -> ast.stmt:
-    call = ast.Expr(ast.Call(ast.Name(CALLED, ast.Load()), [ast.Constant(int(flag))], []))
-    return ast.copy_location(call, at)
+    """In a process that gets the function by pickle the name is missing, and nothing is to happen."""
+    statement = ast.parse(f"try: {CALLED}({int(flag)})\nexcept NameError: pass").body[0]
+    for node in ast.walk(statement):
+        ast.copy_location(node, at)
+    return statement
 
 
-def _ending(body: list[ast.stmt], flag: Flag) -> ast.stmt:
-    return ast.copy_location(ast.Try(body, [], [], [_call(flag, body[0])]), body[0])
+class _BeforeReturns(ast.NodeTransformer):
+    """Not try and finally: torch.compile gives up on a function with a graph break inside those."""
+
+    def __init__(self, flag: Flag) -> None:
+        self._flag = flag
+
+    def visit(self, node: ast.AST) -> Any:
+        if isinstance(node, (*_FUNCTIONS, ast.ClassDef, ast.expr)):
+            return node
+        if not isinstance(node, ast.Return):
+            return self.generic_visit(node)
+        if not node.value:
+            return [_call(self._flag, node), node]
+        kept = ast.copy_location(ast.Assign([ast.Name(_VALUE, ast.Store())], node.value), node)
+        return [
+            kept,
+            _call(self._flag, node),
+            ast.copy_location(ast.Return(ast.Name(_VALUE, ast.Load())), node),
+        ]
+
+
+def _ending(body: list[ast.stmt], flag: Flag) -> list[ast.stmt]:
+    """The statements, with a call wherever they end without an exception."""
+    _BeforeReturns(flag).generic_visit(block := ast.Module(body, []))
+    return [*block.body, _call(flag, body[-1])]
 
 
 class _Inserter(ast.NodeTransformer):
@@ -115,7 +142,7 @@ class _Inserter(ast.NodeTransformer):
                 )
                 node.body[start:] = [
                     _call(Flag.OPENED, node.body[start]),
-                    _ending(node.body[start:], Flag.RETURNED),
+                    *_ending(node.body[start:], Flag.RETURNED),
                 ]
         elif isinstance(node, _LOOPS) and self._is_in_open_loop and not was_open:
             self._is_in_open_loop = False

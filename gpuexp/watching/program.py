@@ -4,6 +4,7 @@ import atexit
 import builtins
 import functools
 import importlib.machinery
+import itertools
 import os
 import runpy
 import sys
@@ -17,6 +18,8 @@ from gpuexp.model.errors import BadInput
 from gpuexp.watching.session import Watch
 
 _HERE = str(Path(__file__).parents[1])
+# Modules stand in the order in which their imports ended, and `site` is the last of Python's own start.
+_LOADED_BY_PYTHON = set(itertools.takewhile("site".__ne__, sys.modules))
 
 
 def prepared(
@@ -57,6 +60,7 @@ def _execute(program: str, names: dict[str, Any], watch: Watch, *, is_module: bo
     )
     if not getattr(sys.flags, "safe_path", False):
         sys.path[0] = str(first)
+        _forget_shadowed(first)
     if is_module or is_folder:
         runpy._run_module_as_main(program if is_module else "__main__", alter_argv=is_module)  # type: ignore[attr-defined]
         return
@@ -66,6 +70,14 @@ def _execute(program: str, names: dict[str, Any], watch: Watch, *, is_module: bo
     )
     changed = watch.step_code and watch.step_code.compiled(source, path)
     exec(changed or compile(source, path, "exec", dont_inherit=True), names)
+
+
+def _forget_shadowed(folder: Path) -> None:
+    """A file of the program's that is named like a module which only gpuexp has loaded must still be imported."""
+    for name in sys.modules.keys() - _LOADED_BY_PYTHON:
+        top = name.partition(".")[0]
+        if top != "gpuexp" and ((folder / f"{top}.py").is_file() or (folder / top / "__init__.py").is_file()):
+            del sys.modules[name]
 
 
 def _the_programs(traceback: TracebackType | None) -> TracebackType | None:

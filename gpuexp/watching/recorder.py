@@ -4,13 +4,14 @@ import sys
 import threading
 import time
 from array import array
-from collections import deque
+from collections import defaultdict
 from collections.abc import Callable
 from time import perf_counter_ns
 from typing import Any
 
 from gpuexp.model.journal import COLUMNS, FLAG, OWNER, PART, Part
 from gpuexp.model.samples import NULL, Sample
+from gpuexp.system.signals import raised_by_handler
 from gpuexp.watching.events import Events
 from gpuexp.worker.evidence import process, scheduler
 from gpuexp.worker.evidence.counters import Counters
@@ -59,9 +60,8 @@ class Recorder:
             0 if column in self._meter.quiet_columns or column >= PART else NULL for column in range(_ROW)
         ]
         self._blank = array("q", blank) * _BLOCK_ROWS
-        # Each with the number of its first segment.
-        self.blocks = deque([(0, self._blank[:])])
-        self._cells, self._row = memoryview(self.blocks[0][1]), 0
+        # By their numbers. A segment's row follows from its own number.
+        self.blocks: dict[int, array[int]] = defaultdict(lambda: self._blank[:])
         # The segments that have ended.
         self.count = 0
         # By a part and the one before it.
@@ -78,53 +78,61 @@ class Recorder:
         try:
             self._switch(part, owner, flag)
         except Exception as error:
+            if raised_by_handler(error):
+                raise
             self._on_fault(error)
         finally:
             if self.set_eval_frame:
                 self.set_eval_frame(paused)
 
     def relabel(self, column: int, value: int) -> None:
-        self._cells[self._row + column] = value
+        self.blocks[self.count // _BLOCK_ROWS][self.count % _BLOCK_ROWS * _ROW + column] = value
 
     def _switch(self, part: int, owner: int, flag: int) -> None:
-        now_ns, cells, row = perf_counter_ns(), self._cells, self._row
-        took_ns = now_ns - self.since_ns
+        """A signal's handler can raise anywhere in here. The present segment then simply goes on."""
+        now_ns, count = perf_counter_ns(), self.count
+        cells: Any = self.blocks[count // _BLOCK_ROWS]
+        row, took_ns = count % _BLOCK_ROWS * _ROW, now_ns - self.since_ns
         if self.events and (took_ns > _EMPTY_NS or self.part or flag):
-            self.events.stamp(self.count + 1)
+            self.events.stamp(count + 1)
         cells[row + _START], cells[row + _CALL] = self.since_ns + self.epoch_ns, took_ns
-        self._meter.store(cells, row, took_ns, after_gap=False, stays_open=True)
+        self._meter.store_and_open(cells, row, took_ns)
         if now_ns > self.overruns_at_ns or now_ns > self._due_ns:
-            self._read(now_ns)
-        if self.count < self._counts_bytes_until or self.count == self.counting_bytes_in:
+            self._read(now_ns, cells, row)
+        if count < self._counts_bytes_until or count == self.counting_bytes_in:
             self._count_bytes()
+
         # Falls at once and rises slowly, so that one stall does not hide the next.
         typical_ns = self._typical_ns
         risen_ns = typical_ns.get(self._kind, took_ns) * 9 // 8 + 1
         typical_ns[self._kind] = took_ns if took_ns < risen_ns else risen_ns
         self._kind = kind = self.part << 16 | part
-        row += _ROW
-        if row == len(cells):
-            self.blocks.append((self.count + 1, self._blank[:]))
-            self._cells = cells = memoryview(self.blocks[-1][1])
-            row = 0
-        cells[row + PART], cells[row + OWNER], cells[row + FLAG] = part, owner, flag
-        self._row, self.part, self.since_ns = row, part, now_ns
         self.overruns_at_ns = now_ns + typical_ns.get(kind, 0) * 5 // 4 + _OVERRUN_NS
-        self.count += 1
+
+        cells, row = self.blocks[(count + 1) // _BLOCK_ROWS], (count + 1) % _BLOCK_ROWS * _ROW
+        cells[row + PART], cells[row + OWNER], cells[row + FLAG] = part, owner, flag
+        self.part, self.since_ns, self.count = part, now_ns, count + 1
         if not row and len(self.blocks) > _MOST_BLOCKS:
             self._write_now()
 
-    def _read(self, now_ns: int) -> None:
+    def unwritten(self, first: int) -> memoryview:
+        """The rows from this segment to the end of its block, as far as they have ended. Earlier blocks are let go."""
+        block, start = divmod(first, _BLOCK_ROWS)
+        self.blocks.pop(block - 1, None)
+        stop = min(self.count - block * _BLOCK_ROWS, _BLOCK_ROWS)
+        return memoryview(self.blocks[block])[start * _ROW : stop * _ROW]
+
+    def _read(self, now_ns: int, cells: memoryview, row: int) -> None:
         if now_ns > self._due_ns:
             self._counts_bytes_until = self.count + _COUNTED_SEGMENTS
         self._due_ns = now_ns + _READING_NS
-        self._counters.store(self._cells, self._row)
+        self._counters.store(cells, row)
         if self.events and self.events.counters:
-            self.events.counters.store(self._cells, self._row)
+            self.events.counters.store(cells, row)
 
     def _count_bytes(self) -> None:
         if (moved := self.file_bytes.changes()) and self.counting_bytes_in == self.count:
-            self._cells[self._row + _FILE_BYTES] = moved[0]
+            self.relabel(_FILE_BYTES, moved[0])
         if self.count < self._counts_bytes_until:
             self.counting_bytes_in = self.count + 1
 

@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from types import FrameType
 from typing import Any, TypeVar
 
 from gpuexp.model import journal, privacy
@@ -18,7 +19,9 @@ from gpuexp.model.journal import FLAG, Flag, Part
 from gpuexp.model.machine import Software
 from gpuexp.model.records import to_json
 from gpuexp.model.version import FORMAT_VERSION, VERSION
-from gpuexp.system import host
+from gpuexp.system import descriptors, host
+from gpuexp.system.cgroup import failed_system_call
+from gpuexp.system.signals import raised_by_handler
 from gpuexp.watching import folder, hooks, importing, named
 from gpuexp.watching.events import Cuda, Events
 from gpuexp.watching.looker import Journal, Looker
@@ -32,9 +35,37 @@ _FINISH = "import sys; sys.path[0] = sys.argv.pop(1); import gpuexp; del sys.pat
 _FINISH += "from gpuexp.cli import watch; watch.finish()"
 
 
-def say(text: str) -> None:
-    with contextlib.suppress(OSError):
-        os.write(2, f"gpuexp: {text}\n".encode(errors="backslashreplace"))
+class _Terminal:
+    """Standard error as it was at the start. The program may close descriptor 2, and get it again for a file."""
+
+    def __init__(self) -> None:
+        self._identity = descriptors.identity(2)
+        self._copy = descriptors.moved_high(2) if self._identity else 2
+
+    def descriptor(self) -> int | None:
+        same = (
+            each
+            for each in (self._copy, 2)
+            if self._identity and descriptors.identity(each) == self._identity
+        )
+        return next(same, None)
+
+    def say(self, text: str) -> None:
+        with failed_system_call():
+            if (descriptor := self.descriptor()) is not None:
+                os.write(descriptor, f"gpuexp: {text}\n".encode(errors="backslashreplace"))
+
+    def close(self) -> None:
+        if self.descriptor() == self._copy != 2:
+            os.close(self._copy)
+        self._copy = 2
+
+
+def _is_recursive(frame: FrameType) -> bool:
+    outer = frame.f_back
+    while outer and outer.f_code is not frame.f_code:
+        outer = outer.f_back
+    return outer is not None
 
 
 class Watch:
@@ -43,6 +74,7 @@ class Watch:
     _active: "Watch | None" = None
     path: Path
     _recorder: Recorder
+    _terminal: _Terminal
 
     def __init__(self, name: str, out: str | None, label: str | None, step: str = "auto") -> None:
         self._name, self._out, self._label, self._step_text = name, out, label, step
@@ -55,11 +87,11 @@ class Watch:
 
     def __enter__(self) -> "Watch":
         if outer := Watch._active:
-            say(f"this program is being watched already, so all goes to {outer.path}.")
+            outer._terminal.say(f"this program is being watched already, so all goes to {outer.path}.")
             return outer
         self._shown = folder.claim(self._name, self._out, self._rank)
         self.path, self._folder, self._pid = self._shown.absolute(), Path.cwd(), os.getpid()
-        self._environment = dict(os.environ)
+        self._environment, self._terminal = dict(os.environ), _Terminal()
         self._journal = Journal(journal.file_of(self.path, self._rank.number))
         self._recorder = Recorder(self._stop_for, lambda: self._journal.write(self._recorder))
         self._looker: Looker | None = None
@@ -85,6 +117,7 @@ class Watch:
         self._undo.callback(privacy.ASIDE.pop, prefix)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._recorder.stop)
+            os.register_at_fork(after_in_child=self._terminal.close)
         if self.step_code:
             setattr(builtins, named.CALLED, self._named_step())
             self.step_code.watch_imports(self._undo)
@@ -95,6 +128,8 @@ class Watch:
         try:
             action()
         except Exception as error:
+            if raised_by_handler(error):
+                raise
             self._stop_for(error)
 
     def _stop_for(self, error: Exception) -> None:
@@ -105,7 +140,7 @@ class Watch:
                 if isinstance(error, OSError) and error.strerror
                 else f"{type(error).__name__}: {error}"
             )
-            say(f"the recording has stopped ({self._fault}). The program goes on.")
+            self._terminal.say(f"the recording has stopped ({self._fault}). The program goes on.")
 
     def _meet_torch(self) -> None:
         torch = sys.modules["torch"]
@@ -114,6 +149,7 @@ class Watch:
         ours: list[Callable[..., Any]] = [
             *hooks.install(torch, self._recorder, self._undo),
             self._named_step(),
+            _is_recursive,
             self.step,
             _Region.__enter__,
             _Region.__exit__,
@@ -153,17 +189,18 @@ class Watch:
 
     def _named_step(self) -> Callable[[int], None]:
         """What the user's code calls. A function's own time is a part, under its name."""
-        recorder, depth = self._recorder, [0]
+        recorder, is_open = self._recorder, False
         function = self.step_code and self.step_code.function
         inside = self._part_of(function.rpartition(".")[2] + "()") if function else int(Part.OTHER)
 
         def called(flag: int) -> None:
+            nonlocal is_open
             if self._is_tracing() or threading.get_ident() != recorder.ident:
                 return
-            if function:
-                depth[0] += 1 if flag == Flag.OPENED else -1
-                if depth[0] != (flag == Flag.OPENED):  # it has called itself
-                    return
+            # Its start was compiled, or it has called itself. After an exception it is open, and starts anew.
+            if function and (_is_recursive(sys._getframe(1)) if is_open else flag != Flag.OPENED):
+                return
+            is_open = flag == Flag.OPENED
             if not recorder.is_busy:
                 recorder.base = inside if flag == Flag.OPENED else int(Part.OTHER)
             recorder.mark(recorder.part if recorder.is_busy else recorder.base, 0, flag)
@@ -183,10 +220,11 @@ class Watch:
             return
         try:
             while True:
-                was_busy, around, recorder.is_busy = recorder.is_busy, recorder.part, True
-                recorder.mark(Part.FETCH, 0, Flag.OPENED)
+                was_busy, around = recorder.is_busy, recorder.part
                 try:
-                    item = next(iterator := iterator or iter(items))
+                    recorder.is_busy = True
+                    recorder.mark(Part.FETCH, 0, Flag.OPENED)
+                    item = next(iterator := iter(items) if iterator is None else iterator)
                 except StopIteration:
                     recorder.relabel(FLAG, Flag.CLOSED)
                     return
@@ -223,14 +261,17 @@ class Watch:
                 is_drained=is_drained,
                 was_cut_short=has_failed or bool(self._fault),
                 fault=self._fault,
+                exception=kind.__name__ if kind and has_failed else None,
             )
         self._undo.close()
         recorder.close()
         self._journal.close()
         if folder.is_last_to_end(self.path, self._rank):
             self._answer()
-        elif has_failed:
-            say(f"for what has been recorded, run: gpuexp show {self._shown}")
+        elif has_failed or (begun := folder.ranks_begun(self.path)) < self._rank.of:
+            why = "" if has_failed else f"only {begun} of {self._rank.of} ranks have started. "
+            self._terminal.say(f"{why}To see what has been recorded, run: gpuexp show {self._shown}")
+        self._terminal.close()
 
     def _answer(self) -> None:
         """In a process of its own, which may load what it likes."""
@@ -238,9 +279,15 @@ class Watch:
         with contextlib.suppress(OSError, ValueError, KeyboardInterrupt):
             for stream in filter(None, (sys.stdout, sys.stderr)):
                 stream.flush()
+        output = self._terminal.descriptor() or subprocess.DEVNULL
         with contextlib.suppress(OSError, KeyboardInterrupt):
             subprocess.run(
-                command, cwd=self._folder, env=self._environment, stdin=subprocess.DEVNULL, stdout=2
+                command,
+                cwd=self._folder,
+                env=self._environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
             )
 
 
@@ -253,8 +300,9 @@ class _Region:
         watch = self._watch
         if not watch._is_tracing() and threading.get_ident() == watch._recorder.ident:
             recorder, part = watch._recorder, watch._part_of(self._name)
-            self._around, recorder.is_busy = (recorder.part, recorder.is_busy), True
+            around = recorder.part, recorder.is_busy
             recorder.mark(part)
+            self._around, recorder.is_busy = around, True
 
     def __exit__(self, *error: object) -> None:
         if self._around:

@@ -2,7 +2,7 @@
 
 from gpuexp.model.tasks import Calibrate, Describe, FindFunctions, Measure, Measured, Task, TraceCalls, Traces
 from gpuexp.model.wire import Heartbeat
-from gpuexp.worker import calibration, inspection, provenance
+from gpuexp.worker import calibration, imports, inspection, provenance
 from gpuexp.worker.group import measure_group
 from gpuexp.worker.pause import Exchange
 from gpuexp.worker.sources import Sources
@@ -28,6 +28,8 @@ def perform(
 
 def _with_sources(task: Measure | TraceCalls, heartbeat: Heartbeat, exchange: Exchange | None) -> object:
     sources = Sources()
+    if imports.revision:
+        imports.revision.named = {name for point in task.points.values() for name in point.imports}
     for file in {point.fill_file for point in task.points.values() if point.fill_file}:
         sources.note(str(file))
     with sources.watching_imports():

@@ -97,7 +97,7 @@ class _Group:
         for index in list(self.live):
             with self._charged_to(index):
                 if not task.known and not task.profiled:
-                    imports.check_revision_is_used()
+                    imports.check_revision()
                     verify(self.live[index], task.settings)
                 self._retire(index, self.live[index].outcome)
         self.result.memory = self.backend.memory()

@@ -2,10 +2,9 @@
 
 import importlib.util
 import itertools
-import os
 import sys
-from collections.abc import Iterable, Sequence
-from importlib.machinery import ModuleSpec, PathFinder
+from collections.abc import Iterable
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
@@ -13,49 +12,27 @@ import torch
 
 from gpuexp.model import privacy
 from gpuexp.model.point import Point
-from gpuexp.model.processes import Checkout, Enter, Preload
-from gpuexp.worker.places import is_installed, is_users
+from gpuexp.model.processes import Enter, Preload
+from gpuexp.worker.places import is_users
+from gpuexp.worker.revision import Revision
 from gpuexp.worker.subject import footprint, process_state
 
-_checkout: Checkout | None = None
-
-
-class _FromTheCheckout:
-    """Whatever would be imported from the working tree comes from the same place in the checkout, if it is there.
-
-    That holds however the module was found: by an editable install, PYTHONPATH, or the setup's own sys.path.
-    """
-
-    def __init__(self, checkout: Checkout) -> None:
-        self._tree, self._aside = Path(checkout.repository), Path(checkout.folder)
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        others = (each for each in sys.meta_path if each is not self and hasattr(each, "find_spec"))
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
-        if not spec or not spec.has_location or not spec.origin or is_installed(spec.origin):
-            return spec
-        folder = Path(spec.origin).resolve().parents[spec.submodule_search_locations is not None]
-        if not folder.is_relative_to(self._tree) or folder.is_relative_to(self._aside):
-            return spec
-        own = PathFinder.find_spec(name, [str(self._aside / folder.relative_to(self._tree))])
-        return own if own and own.has_location else spec
+# Set in a worker for a point with `rev`.
+revision: Revision | None = None
 
 
 def enter(message: Enter) -> None:
-    global _checkout
+    global revision
     sys.path[:0] = message.import_path
     # At the end, so that a file of the user's named like a library does not replace it.
     sys.path.append(str(Path.cwd()))
-    if (checkout := message.checkout) and checkout.folder != checkout.repository:
-        _checkout = checkout
+    if checkout := message.checkout:
         privacy.ASIDE[checkout.folder] = checkout.repository
-        sys.meta_path.insert(0, _FromTheCheckout(checkout))
+        sys.meta_path.insert(0, revision := Revision(checkout))
 
 
 def is_checked_out(path: str) -> bool:
-    return _checkout is not None and path.startswith(_checkout.folder + os.sep)
+    return revision is not None and revision.holds(path)
 
 
 def files_of(names: Iterable[str]) -> dict[str, str]:
@@ -76,9 +53,9 @@ def _spec_of(module: object) -> ModuleSpec | None:
     )
 
 
-def check_revision_is_used() -> None:
-    if _checkout and not any(map(is_checked_out, files_of(list(sys.modules)).values())):
-        raise ImportError("the code imports nothing from this revision, so `rev` would have no effect")
+def check_revision() -> None:
+    if revision:
+        revision.check_point(files_of(list(sys.modules)).values())
 
 
 def libraries_among(names: Iterable[str]) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gpuexp.model.turns import Go, Paused
-from gpuexp.system import host
+from gpuexp.system import heap, host
 
 # Tells the parent that the turn is over, and returns when this worker has the next.
 Exchange = Callable[[Paused], Go]
@@ -23,8 +23,11 @@ class Pauses:
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
         self._ran_ns: dict[int, int] = {}
+        self._scatter = heap.Scatter()
 
     def wait_for_turn(self, paused: Paused) -> Go:
+        # So that two workers meet in each state of the heap, and can be compared in the same one.
+        self._scatter.redraw()
         at_work = self._at_work()
         paused = replace(paused, cpu=host.current_cpu())
         if len(at_work) > 1:

@@ -30,6 +30,7 @@ from gpuexp.model.processes import (
 )
 from gpuexp.model.samples import NULL
 from gpuexp.model.wire import Heartbeat, packed, receive, send
+from gpuexp.system import heap
 from gpuexp.worker import backends, imports
 from gpuexp.worker.dispatch import perform
 from gpuexp.worker.places import code_folders
@@ -97,6 +98,7 @@ class _Server:
                 self._heartbeat.cells[Heartbeat.POINT] = NULL
                 return is_loaded
             case Enter():
+                heap.Scatter().redraw()
                 imports.enter(message)
                 return None
             case StartDevice():

@@ -25,6 +25,7 @@ UNEXPLAINED = Cause(
 CAUSES = {
     cause.name: cause
     for cause in (
+        watched.SUSPENDED,
         watched.VALIDATION,
         startup.CONTEXT_INIT,
         startup.COMPILE,

@@ -20,6 +20,15 @@ VALIDATION = Cause(
     held=lambda series, calls: "ran the model without gradients, as validation does",
     counts_only=True,
 )
+SUSPENDED = Cause(
+    "suspended",
+    "The whole process was stopped, as by Ctrl-Z, a debugger or a paused container.",
+    "",
+    covers=seen_in("suspended"),
+    held=lambda series, calls: "was suspended, as by Ctrl-Z",
+    counts_only=True,
+    in_first_call=True,
+)
 RANK_WAIT = Cause(
     "rank_wait",
     "The ranks of a job wait for the slowest whenever they exchange data.",

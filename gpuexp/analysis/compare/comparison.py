@@ -242,7 +242,10 @@ def _judged(each: _Pending, estimate: Estimate, ends: Ends, clock: str, result: 
     base, other = each.baseline[0], each.candidate[0]
     label = labels.label(other.point, result.names, other.stage)
     result.points[label] = other.point
-    remarks = [doubts.ONE_PROCESS] * estimate.of_rounds
+    remarks = [doubts.ONE_PROCESS] * estimate.of_rounds + [doubts.WITHOUT_FAULTS] * estimate.without_faults
+    times_ns = _median_ns(each.baseline, clock), _median_ns(each.candidate, clock)
+    if estimate.without_faults and estimate.baseline_ns:
+        times_ns = estimate.baseline_ns, estimate.baseline_ns * math.exp(estimate.log_ratio)
     if ratios.verdict(estimate, *ends, result.threshold) == "inconclusive":
         remarks.insert(
             0, doubts.why_inconclusive(estimate, *ends, result.threshold, across_runs=result.is_across)
@@ -261,8 +264,7 @@ def _judged(each: _Pending, estimate: Estimate, ends: Ends, clock: str, result: 
         other.point_id,
         other.stage,
         clock,
-        _median_ns(each.baseline, clock),
-        _median_ns(each.candidate, clock),
+        *times_ns,
         math.exp(estimate.log_ratio),
         *ends,
         _verdict(each, estimate, ends, result.threshold),

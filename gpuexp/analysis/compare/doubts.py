@@ -12,6 +12,9 @@ ONE_PROCESS = (
 )
 
 
+WITHOUT_FAULTS = "from the rounds in which neither side took page faults, which came and went on their own"
+
+
 def why_inconclusive(
     estimate: Estimate, low: float | None, high: float | None, threshold: float, *, across_runs: bool
 ) -> str:

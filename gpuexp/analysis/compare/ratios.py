@@ -24,6 +24,8 @@ Ends = tuple[float | None, float | None]
 MANY_DEGREES = 1e6
 _MAD_TO_SIGMA, _MEDIAN_ERROR = 1.483, 1.253
 _MOST_PROCESSES = 1000
+# The upper end of a 99% interval.
+_CLEARLY = 0.995
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,10 @@ class Estimate:
     paired: bool = False
     # Whether its error comes from the rounds of one process.
     of_rounds: bool = False
+    # Whether it is taken over the rounds without page faults alone.
+    without_faults: bool = False
+    # For paired rounds: the baseline's time in those that the ratio is taken over.
+    baseline_ns: float | None = None
 
     def after_stopping(self) -> "Estimate":
         """For processes whose number `precision` has chosen."""
@@ -121,6 +127,8 @@ class Rounds:
     result: Result
     # By company, process and round.
     medians_ns: dict[tuple[str, int, int], float]
+    # Those in which half of the calls or more took page faults.
+    faulting: frozenset[tuple[str, int, int]] = frozenset()
 
 
 def rounds_of(result: Result, samples: Samples, clock: str) -> Rounds:
@@ -132,34 +140,56 @@ def rounds_of(result: Result, samples: Samples, clock: str) -> Rounds:
         rounds = np.zeros_like(rounds)
     runs = stats.runs_of(process.astype(float) * (rounds.max(initial=0) + 1) + rounds)
     places = ((int(process[run.start]), int(rounds[run.start]), run) for run in runs)
-    medians = {
-        (samples.group.company(at), at, turn): ticks.median_on(values[run], tick_ns)
-        for at, turn, run in places
-    }
-    return Rounds(result, {key: median for key, median in medians.items() if median > 0})
+    keyed = {(samples.group.company(at), at, turn): run for at, turn, run in places}
+    medians = {key: ticks.median_on(values[run], tick_ns) for key, run in keyed.items()}
+    faulted = samples[Sample.minor_faults][taken] > 0
+    faulting = [key for key, run in keyed.items() if faulted[run].mean() >= 0.5] if faulted.any() else []
+    return Rounds(result, {key: median for key, median in medians.items() if median > 0}, frozenset(faulting))
 
 
 def paired(baseline: Rounds, candidate: Rounds, clock: str) -> Estimate | None:
-    """Rounds are paired to cancel drift. Each process then gives one number."""
-    by_process: dict[int, list[float]] = {}
-    for key in baseline.medians_ns.keys() & candidate.medians_ns.keys():
-        by_process.setdefault(key[1], []).append(
-            math.log(candidate.medians_ns[key] / baseline.medians_ns[key])
-        )
-    if 2 * len(by_process) <= min(baseline.result.processes, candidate.result.processes):
+    """Rounds are paired to cancel drift, and compared in the same state of the heap where that can be done.
+
+    Whether a call faults its memory in again is often chance (see system/heap.py), and can hide any difference. So if
+    enough processes have rounds in which neither side did, those decide. All rounds do if they tell a clearly
+    different story, as when one side faults far more often.
+    """
+    from scipy.special import stdtrit
+
+    keys = baseline.medians_ns.keys() & candidate.medians_ns.keys()
+    if 2 * len({key[1] for key in keys}) <= min(baseline.result.processes, candidate.result.processes):
         return None
-    logs = np.array([stats.median(np.array(by_process[process])) for process in sorted(by_process)])
-    own = np.array(next(iter(by_process.values())))
+    whole, clean = _over(keys, baseline, candidate, clock), keys - baseline.faulting - candidate.faulting
+    if clean == keys or len({key[1] for key in clean}) < thresholds.VERDICT_PROCESSES:
+        return whole
+    alike = _over(clean, baseline, candidate, clock)
+    margin = stdtrit(whole.degrees, _CLEARLY) * math.hypot(whole.error, alike.error)
+    is_better = alike.error < whole.error and abs(alike.log_ratio - whole.log_ratio) <= margin
+    return replace(alike, without_faults=True) if is_better else whole
+
+
+def _over(keys: set[tuple[str, int, int]], baseline: Rounds, candidate: Rounds, clock: str) -> Estimate:
+    """Each process gives one number: the median ratio of its rounds among these."""
+    by_process: dict[int, list[tuple[float, float]]] = {}
+    for key in sorted(keys):
+        ours, theirs = math.log(baseline.medians_ns[key]), math.log(candidate.medians_ns[key])
+        by_process.setdefault(key[1], []).append((theirs - ours, ours))
+    logs, levels = np.array([np.median(own, axis=0) for own in by_process.values()]).T
+    own, baseline_ns = np.array(next(iter(by_process.values())))[:, 0], math.exp(levels.mean())
     if baseline.result.start_method == "inline" and len(own) >= thresholds.VERDICT_ROUNDS:
         # The standard error of a median, from a spread that one disturbed round does not move.
         spread = _MAD_TO_SIGMA * stats.median(np.abs(own - logs[0]))
         error = max(_MEDIAN_ERROR * spread / math.sqrt(len(own)), _resolution(candidate.result, clock))
-        return Estimate(float(logs[0]), error, (len(own) - 1) / 2, 1, paired=True, of_rounds=True)
+        return Estimate(
+            float(logs[0]), error, (len(own) - 1) / 2, 1, paired=True, of_rounds=True, baseline_ns=baseline_ns
+        )
     error = math.nan
     if len(logs) > 1:
         resolution = math.hypot(_resolution(baseline.result, clock), _resolution(candidate.result, clock))
         error = max(float(logs.std(ddof=1)) / math.sqrt(len(logs)), resolution)
-    return Estimate(float(logs.mean()), error, max(1, len(logs) - 1), len(logs), paired=True)
+    return Estimate(
+        float(logs.mean()), error, max(1, len(logs) - 1), len(logs), paired=True, baseline_ns=baseline_ns
+    )
 
 
 def _resolution(result: Result, clock: str) -> float:

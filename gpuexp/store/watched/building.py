@@ -93,6 +93,8 @@ def _warning(recorded: Recorded, steps: Steps, ranks: int) -> str | None:
     facts = recorded.facts
     if facts.get("fault"):
         return f"the recording stopped before the program did ({storable(facts['fault'])})."
+    if facts.get("exception"):
+        return f"the program ended with {storable(facts['exception'])}."
     if facts["step"] != "auto" and steps.source != "named":
         return f"step={storable(facts['step'])} was never reached in the program's main thread, outside compiled code."
     if steps.queued and facts.get("ended"):

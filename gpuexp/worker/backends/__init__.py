@@ -7,5 +7,8 @@ from gpuexp.worker.backends.cuda import Cuda
 
 
 def open_backend(device: str) -> Backend:
-    index = gpu_index(device)
-    return Cpu() if index is None else Cuda(index)
+    if (index := gpu_index(device)) is None:
+        return Cpu()
+    backend = Cuda(index)
+    backend.make_current()
+    return backend

@@ -67,8 +67,11 @@ class Cuda(Backend):
         self.index = index
         self.torch_device = torch.device("cuda", index)
         self.sync = self._sync_once_started
-        if index:
-            torch.cuda._lazy_call(lambda: torch.cuda.set_device(index))
+
+    def make_current(self) -> None:
+        """As soon as CUDA is started. Never for a watched program, whose current card is its own."""
+        if self.index:
+            torch.cuda._lazy_call(lambda: torch.cuda.set_device(self.index))
 
     def _sync_once_started(self) -> None:
         if self.is_started():

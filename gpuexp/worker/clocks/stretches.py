@@ -65,7 +65,7 @@ class StretchClock(WitnessedWallClock):
             raise
         if type(value) is Tensor:
             cells[row + Sample.result_numel] = value.numel()
-        if row == self._last_row or cells[row + Sample.wall_ns] > self._slow_ns or self._meter.gc_ns:
+        if row == self._last_row or cells[row + Sample.wall_ns] > self._slow_ns or self._meter.collected:
             self._go_on(subject, cells, row)
         return value
 

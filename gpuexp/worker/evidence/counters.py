@@ -46,9 +46,9 @@ class Counters:
 
     def _read(self, probes: list[Probe], cells: memoryview | None, row: int) -> None:
         # What a reading allocates must not set off a collection that was due inside the user's call.
-        if collecting := gc.isenabled():
-            gc.disable()
+        collecting = gc.isenabled()
         try:
+            gc.disable()
             for probe in probes:
                 _store(probe, cells, row)
         finally:

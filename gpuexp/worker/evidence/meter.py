@@ -8,12 +8,11 @@ a preemption that was due in the call would land in the reading and vanish from 
 """
 
 import gc
-import os
 import sys
-import time
 from typing import TYPE_CHECKING, Any
 
 from gpuexp.model.samples import NULL, Sample
+from gpuexp.system.collector import Collections
 from gpuexp.worker.evidence.scheduler import open_kernel_file, runqueue_ns
 
 if TYPE_CHECKING:
@@ -35,9 +34,9 @@ class Meter:
     """`open` goes ahead of a call, and `store` after it."""
 
     def __init__(self) -> None:
-        self._gc_started = self.gc_ns = 0
-        self._gc_generation = NULL
-        gc.callbacks.append(self._on_collection)
+        self._collections = Collections()
+        # Not empty once there has been a collection.
+        self.collected = self._collections.log
         self._has_usage = sys.platform == "linux"
         self._before: Any = None
         self._schedstat = open_kernel_file("/proc/thread-self/schedstat")
@@ -45,13 +44,6 @@ class Meter:
         # Those that are 0 for a call in which nothing happens.
         usage = _FAULTS + _SCHEDULER[: 3 if self._schedstat is None else 4]
         self.quiet_columns = [Sample.gc_ns, *usage * self._has_usage]
-
-    def _on_collection(self, phase: str, info: dict[str, int]) -> None:
-        if phase == "start":
-            self._gc_started = time.perf_counter_ns()
-        else:
-            self.gc_ns += time.perf_counter_ns() - self._gc_started
-            self._gc_generation = max(self._gc_generation, info["generation"])
 
     def prepare(self, block: "Calls") -> None:
         """Fills in the evidence of calls in which nothing happens."""
@@ -68,31 +60,33 @@ class Meter:
                 self._new_wait_ns(usage)
             if collecting:
                 gc.enable()
-        self.gc_ns = 0
-        self._gc_generation = NULL
+        if self.collected:
+            self._collections.take()
 
-    def store(
-        self, cells: memoryview, row: int, wall_ns: int, after_gap: bool, stays_open: bool = False
-    ) -> None:
-        """With `stays_open`, the next call begins as this one ends, and one reading serves both."""
-        if self.gc_ns:
-            cells[row + Sample.gc_ns] = self.gc_ns
-            cells[row + Sample.gc_generation] = self._gc_generation
-            if stays_open:
-                self.gc_ns, self._gc_generation = 0, NULL
-        if self._has_usage:
-            if collecting := gc.isenabled():
-                gc.disable()
-            after = getrusage(RUSAGE_THREAD)
-            if after == self._before and not after_gap and wall_ns < _LONGEST_TICK_NS:
-                cells[row + Sample.thread_cpu_ns] = wall_ns
-            else:
-                self._store_changes(cells, row, wall_ns, after_gap, after)
-            if stays_open:
-                self._before = after
-            del after
+    def store(self, cells: memoryview, row: int, wall_ns: int, after_gap: bool) -> None:
+        if collecting := gc.isenabled():
+            gc.disable()
+        try:
+            self._store(cells, row, wall_ns, after_gap)
+        finally:
             if collecting:
                 gc.enable()
+
+    def store_and_open(self, cells: memoryview, row: int, wall_ns: int) -> None:
+        """For a watched program, whose next segment begins as this one ends. Its collector is never switched."""
+        self._before = self._store(cells, row, wall_ns, False)
+
+    def _store(self, cells: memoryview, row: int, wall_ns: int, after_gap: bool) -> Any:
+        after = getrusage(RUSAGE_THREAD) if self._has_usage else None
+        if self.collected:
+            cells[row + Sample.gc_ns], cells[row + Sample.gc_generation] = self._collections.take()
+        if after is None:
+            return None
+        if after == self._before and not after_gap and wall_ns < _LONGEST_TICK_NS:
+            cells[row + Sample.thread_cpu_ns] = wall_ns
+        else:
+            self._store_changes(cells, row, wall_ns, after_gap, after)
+        return after
 
     def _store_changes(self, cells: memoryview, row: int, wall_ns: int, after_gap: bool, after: Any) -> None:
         before = self._before
@@ -124,6 +118,6 @@ class Meter:
         return self._waited_ns - before
 
     def close(self) -> None:
-        gc.callbacks.remove(self._on_collection)
+        self._collections.close()
         if self._schedstat is not None:
-            os.close(self._schedstat)
+            self._schedstat.close()

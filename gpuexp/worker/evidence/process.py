@@ -1,7 +1,6 @@
 """What the process as a whole has done."""
 
 import mmap
-import os
 import sys
 import time
 from pathlib import Path
@@ -53,9 +52,9 @@ class FileBytes(Totals):
         self._file = open_kernel_file("/proc/thread-self/io")
 
     def totals(self) -> list[int] | None:
-        words = os.pread(self._file, 128, 0).split() if self._file is not None else []
+        words = self._file.read(128).split() if self._file is not None else []
         return [int(words[1]) + int(words[3])] if words[:1] == [b"rchar:"] else None
 
     def close(self) -> None:
         if self._file is not None:
-            os.close(self._file)
+            self._file.close()

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from gpuexp.model.samples import Sample
 from gpuexp.system import cgroup
+from gpuexp.system.cgroup import failed_system_call
+from gpuexp.system.descriptors import KeptFile
 from gpuexp.system.host import usable_cpus
 from gpuexp.worker.evidence.probe import MaybeBackend, Probe, Reading, Totals
 
@@ -15,15 +17,14 @@ _TASKS = "/proc/self/task"
 _MOST_THREADS = 256
 
 
-def open_kernel_file(path: str | Path) -> int | None:
-    try:
-        return os.open(path, os.O_RDONLY)
-    except OSError:
-        return None
+def open_kernel_file(path: str | Path) -> KeptFile | None:
+    with failed_system_call():
+        return KeptFile(path)
+    return None
 
 
-def runqueue_ns(schedstat: int) -> int:
-    return int(os.pread(schedstat, 128, 0).split()[1])
+def runqueue_ns(schedstat: KeptFile) -> int:
+    return int(schedstat.read(128).split()[1])
 
 
 class PoolWaits(Probe):
@@ -35,7 +36,7 @@ class PoolWaits(Probe):
         super().__init__(backend)
         own = str(threading.get_native_id())
         self._seen = {own}
-        self._threads: dict[str, tuple[int, int]] = {}
+        self._threads: dict[str, tuple[KeptFile, int]] = {}
         self._available = Path(_TASKS, own, "schedstat").exists()
 
     def _follow(self, name: str) -> None:
@@ -56,18 +57,16 @@ class PoolWaits(Probe):
                 self._follow(name)
         longest = 0
         for name, (file, before) in list(self._threads.items()):
-            try:
+            with failed_system_call():
                 now = runqueue_ns(file)
-            except (OSError, IndexError):  # the thread has ended
-                os.close(self._threads.pop(name)[0])
+                self._threads[name], longest = (file, now), max(longest, now - before)
                 continue
-            self._threads[name] = (file, now)
-            longest = max(longest, now - before)
+            self._threads.pop(name)[0].close()  # the thread has ended
         return [longest]
 
     def close(self) -> None:
         for file, _ in self._threads.values():
-            os.close(file)
+            file.close()
 
 
 class Throttling(Totals):
@@ -82,14 +81,11 @@ class Throttling(Totals):
         self._cpus = len(usable_cpus())
 
     def totals(self) -> list[int] | None:
-        try:
+        counts = []
+        with failed_system_call():
             counts = [
-                each
-                for file in self._stat_files.values()
-                for each in cgroup.throttling(os.pread(file, 1024, 0))
+                each for file in self._stat_files.values() for each in cgroup.throttling(file.read(1024))
             ]
-        except OSError:
-            return None
         return [time.process_time_ns(), time.thread_time_ns(), *counts] if counts else None
 
     def read(self) -> Reading:
@@ -108,4 +104,4 @@ class Throttling(Totals):
 
     def close(self) -> None:
         for file in self._stat_files.values():
-            os.close(file)
+            file.close()

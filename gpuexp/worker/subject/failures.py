@@ -17,6 +17,8 @@ def outcome_of(error: BaseException, point: Point) -> Outcome:
     if isinstance(error, Unsupported):
         return Outcome("skipped", Reason("unsupported", str(error)))
     text = snippets.describe(error)
+    if point.rev and isinstance(error, ModuleNotFoundError) and "." in (error.name or ""):
+        text += "\nIf that module is compiled or generated, install each version in an environment, and use python=..."
     if _lacks_dtype(error, point):
         return Outcome("skipped", Reason("dtype", f"torch lacks this dtype here: {text}"))
     is_memory = isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(f"{type(error).__name__}: {error}")

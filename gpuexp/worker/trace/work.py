@@ -80,6 +80,19 @@ def _bytes(name: str, operands: list[Operand]) -> float | None:
     return None
 
 
+def _attention_flops(
+    query: Operand, key: Operand, value: Operand, *, is_causal: bool, is_backward: bool
+) -> int:
+    *heads, queries, width = query.shape
+    keys, value_width = key.shape[-2], value.shape[-1]
+    # The causal mask starts at the upper left: query i sees the first i + 1 keys.
+    diagonal = min(queries, keys)
+    pairs = diagonal * (diagonal + 1) // 2 + (queries - diagonal) * keys if is_causal else queries * keys
+    # The backward pass computes the scores again, and then four gradients.
+    widths = 3 * width + 2 * value_width if is_backward else width + value_width
+    return 2 * math.prod(heads) * pairs * widths
+
+
 def _flops(name: str, operands: list[Operand], scalars: list[Any]) -> float | None:
     if name in _PRODUCTS:
         *_, left, right = operands[: 2 + (name in ("addmm", "baddbmm"))]
@@ -99,10 +112,10 @@ def _flops(name: str, operands: list[Operand], scalars: list[Any]) -> float | No
         return 2 * image.shape[0] * positions * weight.elements * sum(scalars[-1][:2])
     if name.startswith("_scaled_dot_product_") and "math" not in name:
         is_backward = "backward" in name
-        query, key = operands[is_backward : is_backward + 2]
+        query, key, value = operands[is_backward : is_backward + 3]
         arguments = getattr(torch.ops.aten, name).default._schema.arguments
         is_causal = scalars[[each.name for each in arguments].index("is_causal")]
-        return 4 * query.elements * key.shape[-2] * (2.5 if is_backward else 1) / (2 if is_causal else 1)
+        return _attention_flops(query, key, value, is_causal=is_causal, is_backward=is_backward)
     return None
 
 
