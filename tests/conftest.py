@@ -25,10 +25,11 @@ def pytest_runtest_setup(item):
 def new_workspace(tmp_path_factory):
     """CPU tests see no GPU wherever they run, and do not queue for each other's CPU lock."""
 
-    def make(name, *, gpu=False):
+    def make(name, *, gpu=False, fresh=False):
         path = tmp_path_factory.mktemp(name)
         locks = tmp_path_factory.mktemp("locks")
-        return Workspace(path, {} if gpu else {"CUDA_VISIBLE_DEVICES": "", "GPUEXP_LOCK_DIR": str(locks)})
+        env = {} if gpu else {"CUDA_VISIBLE_DEVICES": "", "GPUEXP_LOCK_DIR": str(locks)}
+        return Workspace(path, env, is_fresh=gpu or fresh)
 
     return make
 
@@ -36,7 +37,8 @@ def new_workspace(tmp_path_factory):
 @pytest.fixture
 def work(new_workspace, request, monkeypatch):
     """A workspace, which is also this process's working folder and environment."""
-    workspace = new_workspace("work", gpu=bool(request.node.get_closest_marker("gpu")))
+    marks = {name: bool(request.node.get_closest_marker(name)) for name in ("gpu", "fresh")}
+    workspace = new_workspace("work", **marks)
     monkeypatch.chdir(workspace.path)
     for name, value in workspace.env.items():
         monkeypatch.setenv(name, value)

@@ -7,11 +7,13 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import textwrap
 import venv
 from dataclasses import dataclass
 from pathlib import Path
 
+import preloaded
 import pyarrow.parquet as pq
 from packaging.requirements import Requirement
 
@@ -31,6 +33,8 @@ class Workspace:
     path: Path
     env: dict
     program: tuple = (sys.executable, "-m", "gpuexp")
+    # Whether its commands are new interpreters, as a user's are. See preloaded.py.
+    is_fresh: bool = False
 
     def write(self, name, text):
         file = self.path / name
@@ -48,15 +52,26 @@ class Workspace:
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
         return subprocess.Popen(command, cwd=self.path, env=os.environ | self.env, **pipes, **options)
 
+    def python(self, *words, with_compiler=False):
+        words, environment = list(map(str, words)), os.environ | self.env
+        if self.is_fresh:
+            options = {"cwd": self.path, "env": environment, "capture_output": True, "encoding": "utf-8"}
+            return subprocess.run([sys.executable, *words], timeout=400, stdin=subprocess.DEVNULL, **options)
+        with tempfile.TemporaryDirectory() as output:
+            status = preloaded.run(words, self.path, environment, output, with_compiler=with_compiler)
+            printed = (Path(output, name).read_text("utf-8") for name in ("out", "err"))
+            return subprocess.CompletedProcess(words, status, *printed)
+
     def cli(self, *words, status=0):
-        process = self.start(*words)
-        try:
+        if self.program[0] == sys.executable:
+            done = self.python(*self.program[1:], *words, with_compiler=words[:1] == ("watch",))
+        else:
+            process = self.start(*words)
             out, err = process.communicate(timeout=400)
-        finally:
-            process.kill()
-        assert process.returncode == status, f"exit {process.returncode}\n{out}\n{err}"
-        assert "Traceback" not in err
-        return subprocess.CompletedProcess(words, status, out, err)
+            done = subprocess.CompletedProcess(words, process.returncode, out, err)
+        assert done.returncode == status, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+        assert "Traceback" not in done.stderr
+        return done
 
     def json(self, *words, status=0):
         return json.loads(self.cli(*words, "--json", status=status).stdout)
@@ -182,3 +197,16 @@ def watched(work, text, *keys, arguments=(), out="run"):
     run = gpuexp.load(work.path / out)
     run.printed, run.output, run.steps = plain(done.stderr), done.stdout, run.samples.to_pandas()
     return run
+
+
+def git(work, *words):
+    command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", *words]
+    return subprocess.check_output(command, cwd=work.path, text=True).strip()
+
+
+def commit(work, files):
+    for name, text in files.items():
+        work.write(name, text)
+    git(work, "add", "-A")
+    git(work, "commit", "-qm", "change")
+    return git(work, "rev-parse", "HEAD")

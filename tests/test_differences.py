@@ -254,3 +254,21 @@ def test_sides_whose_costliest_layers_differ_are_compared_layer_by_layer():
     large, small = model(64, 1), model(1, 0)
     sides = Pair(large, small, [large], [small])
     assert sides.growth == 64 and [each.shape for each in sides.theirs.operands] == [[1, 512], [512, 512]]
+
+
+@pytest.mark.parametrize(
+    ("value", "reference", "misses"),
+    [
+        ("x * 1000, torch.zeros(4)", "x * 1000, torch.ones(4)", True),
+        ("1000.0, 0.0", "1000.0, 1.0", True),
+        ("dict(a=x * 1000, b=[x, None])", "dict(b=[x + 1, None], a=x * 1000)", True),
+        ("dict(a=x * 1000, b=[x, None])", "dict(b=[x, None], a=x * 1000)", False),
+        ("x[:2]", "x[0].item(), x[1].item()", False),
+        ("x.view(2, 2)", "x.view(2, 2).tolist()", False),
+    ],
+)
+def test_each_part_of_a_result_is_held_to_its_own_reference(work, value, reference, misses):
+    work.write(
+        "conf/sweep/mine.yaml", json.dumps({"grid": {"stmt": value, "reference": reference, "shape": 4}})
+    )
+    assert work.run("+sweep=mine", *SMALL, "trace=off").points["misses_reference"].to_pylist() == [misses]

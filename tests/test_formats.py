@@ -1,6 +1,7 @@
-"""Runs that commit 6723d4a stored open whole, and the format can grow."""
+"""Runs that the releases stored open whole, and the format can grow."""
 
 import json
+import os
 import shutil
 
 import numpy as np
@@ -20,7 +21,9 @@ from gpuexp.store.pieces import FolderSink, read_footer
 from gpuexp.store.summaries import Summaries
 
 FORMAT_1 = DATA / "format_1"
+FORMAT_2 = DATA / "format_2"
 WHOLE = [FORMAT_1 / name for name in ("complete", "kernels", "controls", "measure", "gpu")]
+WHOLE += [FORMAT_2 / "sweep", FORMAT_2 / "watched"]
 
 
 def contents(folder):
@@ -55,11 +58,12 @@ def new_run(new_workspace):
 
 
 @pytest.mark.parametrize("path", WHOLE, ids=lambda path: path.parent.name + "-" + path.name)
-def test_every_cell_of_a_format_1_run_is_read_and_follows_from_its_samples(path):
+def test_every_cell_of_a_released_run_is_read_and_follows_from_its_samples(path):
     run = gpuexp.load(path)
-    assert pq.read_schema(path / "points.parquet").metadata[b"gpuexp_format"] == b"1" and not run.partial
-    for name in ("points", "kernels", "samples"):
-        stored = pq.read_table(path / (name if name == "samples" else f"{name}.parquet"))
+    assert pq.read_schema(path / "points.parquet").metadata[b"gpuexp_format"] == path.parent.name[-1].encode()
+    assert not run.partial
+    for name in ("points", "kernels", "samples", *["account"] * (path.parent == FORMAT_2)):
+        stored = pq.read_table(path / name if (path / name).is_dir() else path / f"{name}.parquet")
         assert getattr(run, name).select(stored.column_names).equals(stored)
     folder = Folder(path)
     for name, rebuilt in zip(
@@ -69,6 +73,37 @@ def test_every_cell_of_a_format_1_run_is_read_and_follows_from_its_samples(path)
         assert rebuilt.select(stored.column_names).to_pylist() == [
             pytest.approx(row) for row in stored.to_pylist()
         ]
+
+
+@pytest.mark.parametrize(
+    ("name", "points", "samples", "wall_ns"),
+    [("killed_sweep", 4, 40, 4_747_775), ("killed_watch", 6, 714, 3_861_198_068)],
+)
+def test_an_unfinished_run_of_format_2_gives_what_its_release_read_and_can_be_finished(
+    work, new_run, name, points, samples, wall_ns
+):
+    folder = shutil.copytree(FORMAT_2 / name, work.path / name)
+    run = gpuexp.load(folder)
+    assert run.partial and (len(run.points), len(run.samples)) == (points, samples)
+    assert sum(run.samples["wall_ns"].to_pylist()) == wall_ns
+    if name == "killed_sweep":
+        as_if_made_here(folder, new_run.machine)
+    else:
+        os.utime(folder / "journal/rank00000.bin", (0, 0))
+    work.cli("resume", folder)
+    after = gpuexp.load(folder)
+    assert not after.partial and set(run.samples["start_ns"].to_pylist()) <= set(
+        after.samples["start_ns"].to_pylist()
+    )
+
+
+def test_runs_of_format_2_keep_their_answers_and_their_traces(work):
+    sweep, watched = (gpuexp.explain(FORMAT_2 / name) for name in ("sweep", "watched"))
+    assert (sweep[0].cause, sweep[0].where) == ("extra_copy", "stmt:1")
+    assert ("spikes", "train.py:11") in [(each.symptom, each.where) for each in watched]
+    work.cli("report", FORMAT_2 / "sweep", "-o", "trace.json")
+    assert "aten::copy_" in (work.path / "trace.json").read_text()
+    work.cli("report", FORMAT_2, "-o", "all.md")
 
 
 def test_a_reason_of_format_1_gets_its_code():
@@ -98,7 +133,7 @@ def test_runs_of_two_formats_load_and_compare_together_and_reading_changes_no_fi
     assert (
         both.partial and len(both.kernels) == pq.read_metadata(old / "kernels/kernels.parquet").num_rows > 0
     )
-    assert pq.read_schema(new_run.path / "points.parquet").metadata[b"gpuexp_format"] == b"2"
+    assert pq.read_schema(new_run.path / "points.parquet").metadata[b"gpuexp_format"] == b"3"
     new = work.run("op=add,sum", "shape=64", "threads=1", "gap=40ms", *SMALL)
     assert len(gpuexp.compare(old / "killed", new)) == 2
     for words in (["show"], ["explain"], ["report", "-o", "all.md"]):

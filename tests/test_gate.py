@@ -8,7 +8,7 @@ import sys
 import time
 
 import pytest
-from helpers import ROOT, SMALL, by, plain, samples_of, small_environment
+from helpers import ROOT, SMALL, by, commit, git, plain, samples_of, small_environment
 
 import gpuexp
 from gpuexp.analysis.words import time_text
@@ -20,19 +20,6 @@ def f(x):
     while time.perf_counter() < end: pass
 """
 SWEEP = "grid: {setup: import mypkg, stmt: mypkg.f(x), shape: 4}\nbudget: 40ms\n"
-
-
-def git(work, *words):
-    command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", *words]
-    return subprocess.check_output(command, cwd=work.path, text=True).strip()
-
-
-def commit(work, files):
-    for name, text in files.items():
-        work.write(name, text)
-    git(work, "add", "-A")
-    git(work, "commit", "-qm", "change")
-    return git(work, "rev-parse", "HEAD")
 
 
 def state_of(work):
@@ -96,23 +83,6 @@ def test_equal_revisions_pass_and_an_undecided_result_is_said_loudly(history):
     assert work.run(*words, "precision=2%", out="run_same").printed.splitlines()[1].startswith("PASSED: ")
     printed = " ".join(work.run(*words, "processes=2", out="run_few").printed.split())
     assert "UNDECIDED: rev=HEAD against rev=HEAD~" in printed and "needs processes=3" in printed
-
-
-def test_the_checkout_wins_however_the_package_is_found_and_must_be_used(work):
-    git(work, "init", "-qb", "main")
-    commit(
-        work, {"flat.py": "N = 1", "python/deep/__init__.py": "from .n import N", "python/deep/n.py": "N = 1"}
-    )
-    for name in ("flat.py", "python/deep/n.py", "site/flat.py"):
-        work.write(name, "N = 22")
-    work.env["PYTHONPATH"] = os.pathsep.join(str(work.path / each) for each in ("site", "python"))
-    variants = {name: {"setup": f"from {name} import N"} for name in ("flat", "deep")} | {
-        "none": {"setup": "N = 1"}
-    }
-    content = json.dumps({"grid": {"stmt": "assert N == 1", "rev": "main"}, "variants": variants})
-    points = by(work.sweep(content, *SMALL, status=1), "variant")
-    assert [each["status"] for each in points.values()] == ["ok", "ok", "failed"]
-    assert "imports nothing from this revision" in points["none"]["reason"]
 
 
 def test_a_checkout_is_removed_after_a_kill_and_resume_keeps_to_its_commit(work):

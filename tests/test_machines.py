@@ -165,3 +165,17 @@ def test_a_snippets_work_is_counted_and_gives_its_bound(work):
     # Two casts from 4 bytes to 2, and a product of three matrices of 2 bytes.
     assert (points["cast"]["flops"], points["cast"]["bytes"]) == (2 * 384**3, (2 * 6 + 3 * 2) * 384**2)
     assert points["causal"]["flops"] == 2 * 2 * (64 * 65 // 2) * (8 + 8)
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(128, 4096), (64, 16), (32, 32)])
+def test_attention_counts_the_pairs_that_its_mask_leaves_and_each_heads_own_size(queries, keys):
+    import torch
+
+    from gpuexp.model.account import Operand
+    from gpuexp.worker.trace.work import _attention_flops
+
+    shapes = [2, 3, queries, 192], [2, 3, keys, 192], [2, 3, keys, 128]
+    flops = _attention_flops(
+        *(Operand("float16", each, []) for each in shapes), is_causal=True, is_backward=False
+    )
+    assert flops == 2 * 6 * int(torch.ones(queries, keys).tril().sum()) * (192 + 128)

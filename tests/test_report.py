@@ -107,3 +107,11 @@ def test_another_file_type_is_refused(work):
         "must end in .html or .md"
         in work.cli("report", REFERENCE / "idle_gap", "-o", "r.pdf", status=2).stderr
     )
+
+
+@pytest.mark.parametrize("name", ["page.html", "page.md"])
+def test_with_little_address_space_a_report_goes_without_its_charts(work, name):
+    limited = ["sh", "-c", 'ulimit -v 12000000; exec "$@"', "sh", *work.program]
+    subprocess.run([*limited, "report", REFERENCE / "cold_start/H200", "-o", name], check=True)
+    text = (work.path / name).read_text()
+    assert "The charts are left out" in text and "context" in text

@@ -122,7 +122,11 @@ class Looker:
         wait, detail = self._waits[key][1]
         rival = self._rivals.busiest(weight_ns) if _thread._count() > 1 else None
         if was_suspended:
-            wait, detail = "suspended", None
+            wait, detail, now_ns = (
+                "suspended",
+                None,
+                (due_ns + now_ns) // 2,
+            )  # the loop may have gone on since
         elif wait in ("compile", "import"):  # which says more than any function inside
             place = Place(place.where)
         elif not wait and rival and now_ns - due_ns > LATE_NS and waits.may_want_the_gil(self._task, codes):

@@ -1,7 +1,7 @@
 """Under `rev`: takes the repository's own code from this side's revision, and refuses what cannot come from there."""
 
 import difflib
-import filecmp
+import io
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -18,6 +18,11 @@ _RENAMED_SHARE = 0.5
 
 class OtherVersion(ImportError):
     """The code would have run another version of the repository than its revision."""
+
+
+def _lines(file: Path) -> list[bytes]:
+    with io.FileIO(file) as content:  # `open` would be checked in turn
+        return content.readall().splitlines()
 
 
 def _top_level(files: frozenset[str]) -> dict[str, list[str]]:
@@ -100,12 +105,9 @@ class Revision:
         return next(iter(places), None)
 
     def _was_renamed(self, place: Path) -> bool:
-        def lines(top: Path, name: str) -> list[bytes]:
-            return (top / name).read_bytes().splitlines()
-
         ours, theirs = self._checkout.files, self._checkout.tree_files
-        new = [lines(self._tree, name) for name in theirs - ours if Path(name).is_relative_to(place)]
-        gone = [lines(self._top, name) for name in ours - theirs]
+        new = [_lines(self._tree / name) for name in theirs - ours if Path(name).is_relative_to(place)]
+        gone = [_lines(self._top / name) for name in ours - theirs]
         pairs = (difflib.SequenceMatcher(None, one, other) for one in new for other in gone if one and other)
         return any(each.quick_ratio() >= _RENAMED_SHARE for each in pairs)
 
@@ -133,7 +135,7 @@ class Revision:
                 f"this revision has no {name}, so the working tree's would run. If that only sets the benchmark up, "
                 "import it in `setup` too. If it was renamed, give each revision a variant with its own `setup`"
             )
-        if not filecmp.cmp(self._tree / place, self._top / place, shallow=False):
+        if _lines(self._tree / place) != _lines(self._top / place):
             self._refuse(
                 f"{name} is loaded by its path, so the working tree's would run. "
                 f"Import it by name: sys.path.insert(0, '{place.parent}'); import {place.stem}"
