@@ -74,11 +74,12 @@ def _become(words):
 class _Forking(subprocess.Popen):
     """A worker that would be a new interpreter with the same environment is a fork too."""
 
-    def __init__(self, command, *more, **options):
-        environment = options.get("env") or os.environ
+    def __init__(self, args, *more, **options):
+        command, environment = args, options.get("env") or os.environ
 
         def instead_of_exec():
             os.closerange(3, 4096)
+            gc.enable()  # which subprocess has switched off
             if "SCRIPTED_CARDS" in environment:
                 sys.path.append(str(Path(__file__).parent))
                 __import__("scripted").install()

@@ -58,6 +58,7 @@ def test_make_run_keeps_a_torch_that_works_and_replaces_one_that_cannot_use_the_
     assert python(work, ROOT / "scripts/pick_torch.py").stdout == "torch===2.7.1+cu118\n"
 
 
+@pytest.mark.fresh
 def test_a_card_that_torch_cannot_use_is_named_with_the_fix_wherever_it_matters(work):
     stub_driver(work, cuda=11040)
     ran = work.cli("op=h2d", "pinned=false,true", *SMALL, "out=run")
@@ -127,6 +128,7 @@ def test_an_old_torch_and_an_old_nvml_still_give_the_card_its_users_and_its_mig_
     assert python(work, "-c", OLD_TORCH).stdout == f"Tesla V100 {uuid} (7, 0) {6 * 2**20} True {users} 1530\n"
 
 
+@pytest.mark.fresh
 def test_no_failure_of_nvml_stops_a_run(work):
     stub_driver(work, lists_processes=0)
     script_cards(work, "L40", SCRIPTED_NVML="1")

@@ -44,6 +44,7 @@ def test_the_main_sweep_runs_from_an_install(work, tmp_path, source):
     ).startswith(str(site))
 
 
+@pytest.mark.fresh
 def test_a_system_without_linuxs_calls_runs_with_null_evidence(work):
     hook = """
         import os, sys

@@ -212,6 +212,7 @@ def test_variants_with_equal_axes_take_their_turns_side_by_side(work, variants):
     assert len(axes) == 24 and axes[::2] == axes[1::2]
 
 
+@pytest.mark.fresh
 def test_the_warning_of_too_many_threads_goes_by_those_that_were_used(work):
     work.env |= {"OMP_NUM_THREADS": str(len(os.sched_getaffinity(0)) + 1), "MKL_DYNAMIC": "FALSE"}
     assert "set threads=" in work.run("op=noop", *SMALL, out="default").printed

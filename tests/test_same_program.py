@@ -62,6 +62,7 @@ handlers = functools.partial(stop, TimeoutError), functools.partial(stop, EOFErr
 for _ in range(5): train()
 for trial in range(600):
     signal.signal(signal.SIGALRM, handlers[trial % 3])
+    torch.set_grad_enabled(True)  # an optimizer that is interrupted can leave it off
     try:
         signal.setitimer(signal.ITIMER_REAL, 0.002)
         end = time.time() + 2

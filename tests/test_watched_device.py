@@ -50,6 +50,7 @@ for step, x in enumerate(torch.utils.data.DataLoader(Data())):
 def script(request, work):
     if request.param == "real":
         return REAL + LOOP.format(wait="torch.cuda.synchronize()")
+    work.is_fresh = True
     work.env["PYTHONPATH"] = str(ROOT / "tests")
     return SCRIPTED + LOOP.format(wait="time.sleep(left_s())")
 
