@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gpuexp.analysis.compare import comparison, gate
-from gpuexp.analysis.compare.comparison import Comparison
-from gpuexp.analysis.findings.survey import survey
-from gpuexp.analysis.thresholds import THRESHOLD
+from gpuexp.analysis.compare import gate
 from gpuexp.model.errors import BadInput, Stopped
 from gpuexp.model.finding import Finding
-from gpuexp.reporting import notebook, summary, terminal, writing
+from gpuexp.model.settings import Settings
+from gpuexp.reporting import compared, notebook, summary, terminal, writing
 from gpuexp.reporting.blocks import Block
+from gpuexp.reporting.compared import Comparison
 from gpuexp.reporting.comparisons import comparison_blocks
+from gpuexp.reporting.progress import Reporter
+from gpuexp.reporting.survey import survey
 from gpuexp.store import reader
 from gpuexp.store import run as tables
 
@@ -40,9 +41,7 @@ class Run(tables.Run):
     """One or more stored runs, as Arrow tables. `run_id` tells their rows apart."""
 
     def _summary(self, most_rows: int | None = summary.MOST_ROWS) -> list[Block]:
-        return [
-            block for stored in self.stored for block in summary.summary(stored, survey(stored), most_rows)
-        ]
+        return [block for stored in self.stored for block in summary.summary(survey(stored), most_rows)]
 
     def _repr_html_(self) -> str:
         return notebook.fragment(self._summary())
@@ -56,10 +55,10 @@ class GateFailed(AssertionError):
         self.run = run
 
 
-class Comparisons(comparison.Comparisons):
+class Comparisons(compared.Comparisons):
     """A list of comparisons, with what could not be compared."""
 
-    def __init__(self, found: comparison.Comparisons) -> None:
+    def __init__(self, found: compared.Comparisons) -> None:
         super().__init__(found)
         vars(self).update(vars(found))
 
@@ -104,11 +103,11 @@ def run(
     from gpuexp.runner.sweep import run_overrides
 
     words = _words(overrides) if isinstance(overrides, str) else [str(word) for word in overrides]
-    swept = run_overrides(words, [os.fspath(config_dir)] if config_dir else [], config_name)
+    swept = run_overrides(words, Reporter(), [os.fspath(config_dir)] if config_dir else [], config_name)
     if not swept.folders:
         return Run([reader.unstored(plan) for plan in swept.plans])
     finished = load(*swept.folders)
-    if any(gate.judged(stored).failing for stored in finished.stored if stored.header.fail_on):
+    if any(map(gate.failing, finished.stored)):
         raise GateFailed(terminal.as_text(finished._summary()), finished)
     return finished
 
@@ -121,14 +120,14 @@ def measure(fn: Callable[..., Any] | Mapping[str, Callable[..., Any]], **axes: A
     """
     from gpuexp.runner import inline
 
-    return load(inline.measure(fn, axes))
+    return load(inline.measure(fn, axes, Reporter()))
 
 
 def compare(
-    *runs: RunLike, by: str | None = None, clock: str = "wall", threshold: float = THRESHOLD
+    *runs: RunLike, by: str | None = None, clock: str = "wall", threshold: float = Settings.threshold
 ) -> Comparisons:
     """Each later run against the first, or with `by="AXIS[=BASELINE]"` one run along an axis."""
-    return Comparisons(comparison.compare(_opened(*runs).stored, by, clock, threshold))
+    return Comparisons(compared.compare(_opened(*runs).stored, by, clock, threshold))
 
 
 def show(run: RunLike | Sequence[RunLike], *, all: bool = False) -> None:
@@ -149,7 +148,7 @@ def explain(
     `confirm=True` executes the run's code again, beside each control, and stores that as a run in `out`.
     """
     if confirm:
-        from gpuexp.runner.confirm import confirm as run_controls
+        from gpuexp.confirming import confirmed
 
-        return run_controls(_opened(run).only(), os.fspath(out) if out else None)[0]
+        return confirmed(_opened(run).only(), os.fspath(out) if out else None)[0].findings
     return [finding for stored in _opened(run).stored for finding in survey(stored).findings]

@@ -8,11 +8,11 @@ import pytest
 from helpers import DATA, by
 
 import gpuexp
-from gpuexp.analysis.account import difference
-from gpuexp.analysis.account.entries import entries_of
-from gpuexp.analysis.account.kernels import short_name
-from gpuexp.analysis.account.replay import Replay
-from gpuexp.analysis.account.steps import Step
+from gpuexp.trace import difference
+from gpuexp.trace.account import entries_of
+from gpuexp.trace.kernels import short_name
+from gpuexp.trace.replay import Replay
+from gpuexp.trace.timeline import Step
 from gpuexp.analysis.causes.differences import diagnose
 from gpuexp.model.account import Account, Entry, Span, Traced
 from gpuexp.store import accounts

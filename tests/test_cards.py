@@ -7,7 +7,7 @@ import pytest
 from helpers import SMALL, by, script_cards, spans_of
 from scripted import CARDS
 
-from gpuexp.analysis.doctor import examine
+from gpuexp.reporting.doctor import examine
 from gpuexp.model.machine import Calibration, Host, Machine, Software
 from gpuexp.system import cgroup
 from gpuexp.system.builds import build_lacks

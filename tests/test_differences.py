@@ -6,8 +6,8 @@ import pytest
 from helpers import SMALL, by
 
 import gpuexp
-from gpuexp.analysis.account import difference
-from gpuexp.analysis.account.operands import Pair
+from gpuexp.trace import difference
+from gpuexp.trace.operands import Pair
 from gpuexp.analysis.causes import differences
 from gpuexp.model.account import Account, Entry, Traced
 

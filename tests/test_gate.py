@@ -11,7 +11,7 @@ import pytest
 from helpers import ROOT, SMALL, by, commit, git, plain, samples_of, small_environment
 
 import gpuexp
-from gpuexp.analysis.words import time_text
+from gpuexp.reporting.words import time_text
 
 PACKAGE = """\
 import time

@@ -26,7 +26,7 @@ from gpuexp.worker.clocks.wall import WallClock, WitnessedWallClock
 from gpuexp.worker.evidence import watcher
 from gpuexp.worker.evidence.device import CardClocks
 from gpuexp.worker.subject.subject import Subject
-from gpuexp.worker.trace.events import parse
+from gpuexp.trace.events import parse
 
 
 def opened(clock_type, device):

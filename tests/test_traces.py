@@ -19,7 +19,7 @@ from gpuexp.runner.turns import Job
 from gpuexp.worker import backends
 from gpuexp.worker.group import measure_group
 from gpuexp.worker.trace import profiler
-from gpuexp.worker.trace.events import parse
+from gpuexp.trace.events import parse
 
 WHOLE = parse(json.loads((DATA / "graph_trace.json").read_text()))
 ACTIVITIES = sorted(WHOLE.activities, key=lambda each: each.correlation)

@@ -1,1 +1,1 @@
-"""Draws conclusions from stored rows, as pure functions."""
+"""Draws conclusions from stored rows, as typed values. It makes no sentences."""

@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuexp.analysis import labels, thresholds
-from gpuexp.model import cases
 from gpuexp.model.account import Account, Stack
 from gpuexp.model.machine import Calibration
 from gpuexp.model.outcome import Outcome
@@ -17,23 +15,21 @@ from gpuexp.model.result import Result
 from gpuexp.model.samples import FIRST, STEADY, Sample, SampleColumn
 from gpuexp.store import stats
 from gpuexp.store.run import StoredRun
-from gpuexp.store.samples import Samples
+from gpuexp.store.samples import GroupSamples, Samples
 from gpuexp.store.stats import Floats
 
 # Places in a series.
 Indices = NDArray[np.intp]
+# A typical value is the median of about this many calls, since more would not move it.
+_TYPICAL_CALLS = 5000
 
 
 class Series:
     """The wall calls of one result, by process and then in order. `series[Sample.gc_ns]` is a column of them."""
 
-    def __init__(self, result: Result, samples: Samples, index: "_RunIndex", group: list["Series"]) -> None:
-        self.result, self.samples, self.group, self._index = result, samples, group, index
-        self.point = point = result.point
-        self._group_samples = samples.group
-        self.is_copy, self.is_watched = result.is_copy, result.is_watched
-        self.opens_drained = not point.on_gpu or point.opening_sync
-        self.closes_drained = not point.on_gpu or point.closing_sync
+    def __init__(self, result: Result, samples: Samples, index: "_RunIndex") -> None:
+        self.result, self.samples, self._index = result, samples, index
+        self.point, self.is_watched = result.point, result.is_watched
 
     @cached_property
     def _taken(self) -> Indices | None:
@@ -47,7 +43,7 @@ class Series:
         return self.samples[column][calls if self._taken is None else self._taken[calls]]
 
     def count_at(self, column: SampleColumn, calls: Indices) -> Floats:
-        """With 0 for null: no reading is no evidence."""
+        """As `at`, with 0 for null: no reading is no evidence."""
         return np.nan_to_num(self.at(column, calls))
 
     @cached_property
@@ -67,24 +63,24 @@ class Series:
         return np.flatnonzero(self[Sample.position] == 0) if self.point.gap_s else np.empty(0, np.intp)
 
     @cached_property
-    def hot(self) -> Indices:
-        """The calls that are neither a process's first nor a burst's."""
-        return np.flatnonzero((self[Sample.position] != 0) & (self[Sample.seq] > 0))
+    def usual(self) -> Indices:
+        """Enough of the steady calls for a median. The step is odd, so as not to fall in with a burst."""
+        return self.steady[:: len(self.steady) // _TYPICAL_CALLS | 1]
 
     def typical(self, column: SampleColumn) -> float:
         """The median over the steady calls that have the reading. NaN if none has."""
-        step = len(self.steady) // thresholds.TYPICAL_CALLS + 1
-        return stats.median(stats.known(self.at(column, self.steady[::step])))
+        return stats.median(stats.known(self.at(column, self.usual)))
 
-    def settled(self, column: SampleColumn) -> float:
-        """The median over each round's last reading. A card reports its clock about 100 ms late."""
-        calls = self.steady[~np.isnan(self.at(column, self.steady))]
-        lasts = [
-            own[run][-1]
-            for own in self.by_process(calls)
-            for run in stats.runs_of(self.at(Sample.round, own))
-        ]
-        return stats.median(self.at(column, np.array(lasts, dtype=int)))
+    def settled(self, column: SampleColumn, calls: Indices) -> float:
+        """The median over each round's last reading among these calls. A GPU reports its clock about 100 ms late."""
+        read = calls[~np.isnan(self.at(column, calls))]
+        rounds = self.at(Sample.process, read).astype(float) * 2**20 + self.count_at(Sample.round, read)
+        return stats.median(self.at(column, read[np.diff(rounds, append=-1) != 0]))
+
+    def off_cpu_ns(self, calls: Indices) -> Floats:
+        """The time in each call in which its thread neither ran nor waited for a CPU."""
+        busy_ns = self.at(Sample.thread_cpu_ns, calls) + self.count_at(Sample.runqueue_ns, calls)
+        return np.maximum(np.nan_to_num(self.at(Sample.call_ns, calls) - busy_ns), 0)
 
     def by_process(self, calls: Indices) -> list[Indices]:
         return [calls[run] for run in stats.runs_of(self.at(Sample.process, calls))]
@@ -94,19 +90,11 @@ class Series:
 
     @cached_property
     def _by_process(self) -> dict[int, Outcome]:
-        return self._group_samples.outcomes(self._group_samples.place_of(self.result.point_id))
+        return self.samples.group.outcomes(self.samples.group.place_of(self.result.point_id))
 
     @property
     def outcomes(self) -> list[Outcome]:
         return list(self._by_process.values())
-
-    @property
-    def noun(self) -> str:
-        return "step" if self.is_watched else "call"
-
-    @property
-    def run(self) -> StoredRun:
-        return self._index.run
 
     @property
     def account(self) -> Account | None:
@@ -125,15 +113,8 @@ class Series:
 
     @property
     def whole(self) -> Result:
-        """Of the call with all its stages."""
+        """The result for the call with all its stages."""
         return self._index.results.get(_key(self.point, "total"), self.result)
-
-    def label_of(self, result: Result) -> str:
-        return labels.label(result.point, self._index.varying, result.stage)
-
-    @property
-    def label(self) -> str:
-        return self.label_of(self.result)
 
     def twin(self, **changes: Any) -> Result | None:
         """The run's point that differs from this one in just these axes, of whatever variant."""
@@ -144,12 +125,9 @@ class Series:
 
     @property
     def ceiling_gbps(self) -> float | None:
-        """Of the point's path for data beyond any cache: what a plain copy of any size can reach."""
+        """The rate that a large plain copy reaches on the point's path."""
         calibration = self._index.calibrations.get(self.point.device, Calibration())
         return self.result.ceiling_gbps or calibration.ceilings_gbps.get(self.result.path or "")
-
-    def in_group(self, result: Result) -> "Series | None":
-        return next((series for series in self.group if series.result is result), None)
 
 
 def _key(point: Point, stage: str) -> object:
@@ -158,16 +136,17 @@ def _key(point: Point, stage: str) -> object:
 
 class _RunIndex:
     def __init__(self, run: StoredRun) -> None:
-        self.run, self.accounts = run, run.accounts
+        self.accounts = run.accounts
         self.calibrations = run.machine.devices if run.machine else {}
-        self.varying = cases.varying([result.point for result in run.measured])
         self.results = {_key(result.point, result.stage): result for result in reversed(run.measured)}
 
 
-def series_of(run: StoredRun) -> Iterator[Series]:
-    index = _RunIndex(run)
-    for members in run.groups():
-        group: list[Series] = []
-        group += [Series(result, samples, index, group) for result, samples in members]
-        yield from group
-        group.clear()  # each member refers to it, which would keep the samples in memory
+def series_of(run: StoredRun, only: Result | None = None) -> Iterator[Series]:
+    """Every measured result, or the stages of one point. One group's samples are in memory at a time."""
+    index, members = _RunIndex(run), dict[int, list[Result]]()
+    for result in run.measured:
+        if not only or (result.point_id, result.group) == (only.point_id, only.group):
+            members.setdefault(result.group, []).append(result)
+    for group, own in members.items():
+        samples = GroupSamples(run.files[group])
+        yield from (Series(result, samples.of(result.point_id, result.stage), index) for result in own)

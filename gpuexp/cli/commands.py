@@ -4,16 +4,16 @@ import json
 import math
 from argparse import Namespace
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from gpuexp.analysis.compare import gate
-from gpuexp.analysis.findings.survey import survey
 from gpuexp.cli.arguments import DONE, FAIL_ON_MET, POINT_FAILED
 from gpuexp.model.errors import BadInput
 from gpuexp.reporting import markdown, summary, terminal, writing
-from gpuexp.reporting.blocks import Block, Heading, Note, Table
+from gpuexp.reporting.blocks import Heading, Note, Table
+from gpuexp.reporting.progress import Reporter
+from gpuexp.reporting.survey import survey
 from gpuexp.store.reader import load
 from gpuexp.store.run import Run
 
@@ -27,9 +27,7 @@ def _print_json(items: Iterable[dict[str, Any]]) -> None:
 
 
 def _summaries(run: Run, most_rows: int | None = summary.MOST_ROWS) -> None:
-    terminal.show(
-        block for stored in run.stored for block in summary.summary(stored, survey(stored), most_rows)
-    )
+    terminal.show(block for stored in run.stored for block in summary.summary(survey(stored), most_rows))
 
 
 def _warn_if_partial(run: Run) -> None:
@@ -43,18 +41,18 @@ def _warn_if_partial(run: Run) -> None:
 def _close(folders: list[Path]) -> int:
     run = load(*folders)
     _summaries(run)
-    gates = [gate.judged(stored) for stored in run.stored if stored.header.fail_on]
-    if any(each.failing for each in gates):
+    if any(map(gate.failing, run.stored)):
         return FAIL_ON_MET
     has_failed = any(result.status == "failed" for stored in run.stored for result in stored.results)
-    return POINT_FAILED if has_failed or any(not each.results for each in gates) else DONE
+    has_no_verdict = any(stored.header.fail_on and not gate.pairs_of(stored) for stored in run.stored)
+    return POINT_FAILED if has_failed or has_no_verdict else DONE
 
 
 def sweep(arguments: Namespace) -> int:
     from gpuexp.reporting.listing import planned
     from gpuexp.runner.sweep import run_overrides
 
-    swept = run_overrides(arguments.overrides, arguments.config_dir, arguments.config_name)
+    swept = run_overrides(arguments.overrides, Reporter(), arguments.config_dir, arguments.config_name)
     if swept.folders:
         return _close(swept.folders)
     terminal.show(block for plan in swept.plans for block in planned(plan))
@@ -76,7 +74,7 @@ def hydra_flag(arguments: Namespace) -> int:
 def resume(arguments: Namespace) -> int:
     from gpuexp.runner.sweep import resume as finish
 
-    return _close(finish(arguments.run, arguments.overrides))
+    return _close(finish(arguments.run, Reporter(), arguments.overrides))
 
 
 def show(arguments: Namespace) -> int:
@@ -94,15 +92,13 @@ def explain(arguments: Namespace) -> int:
     if arguments.out and not arguments.confirm:
         raise BadInput("--out names the folder of the control experiments. Add --confirm.")
     if arguments.confirm:
-        from gpuexp.runner.confirm import confirm
+        from gpuexp.confirming import confirmed
 
-        findings, controls = confirm(run.only(), arguments.out)
-        found = [replace(survey(run.only()), findings=findings)]
+        only, controls = confirmed(run.only(), arguments.out)
+        found = [only]
     else:
         found = [survey(stored) for stored in run.stored]
-    blocks: list[Block] = []
-    for stored, each in zip(run.stored, found, strict=True):
-        blocks += summary.explanation(stored, each, points=None if arguments.all else 1)
+    blocks = [block for each in found for block in summary.explanation(each, everything=arguments.all)]
     closing = [
         Heading(f"Run of the controls: {controls}" if controls else "No finding has a control to run.")
     ] * arguments.confirm
@@ -115,7 +111,7 @@ def explain(arguments: Namespace) -> int:
 
 
 def compare(arguments: Namespace) -> int:
-    from gpuexp.analysis.compare.comparison import compare as compare_runs
+    from gpuexp.reporting.compared import compare as compare_runs
     from gpuexp.reporting.comparisons import caveats, comparison_blocks
 
     if arguments.json and arguments.markdown:
@@ -160,10 +156,10 @@ def list_choices(arguments: Namespace) -> int:
 
 
 def doctor(arguments: Namespace) -> int:
-    from gpuexp.analysis.doctor import examine
+    from gpuexp.reporting.doctor import examine
     from gpuexp.runner.machine import inspected
 
-    checks = examine(inspected())
+    checks = examine(inspected(Reporter()))
     if arguments.json:
         _print_json(map(vars, checks))
     else:

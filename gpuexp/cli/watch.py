@@ -61,8 +61,8 @@ def prepared(words: Sequence[str]) -> Callable[[], None]:
 
 def finish() -> None:
     """What a watched program runs at its end, in another process."""
-    from gpuexp.analysis.findings.survey import survey
     from gpuexp.reporting import summary, terminal
+    from gpuexp.reporting.survey import survey
     from gpuexp.store.reader import open_run
     from gpuexp.store.watched import building
 
@@ -71,6 +71,6 @@ def finish() -> None:
         with contextlib.suppress(OSError):  # on a full disk it stays as it is, and can still be read
             building.close(Path(sys.argv[1]))
         run = open_run(Path(sys.argv[1]))
-        terminal.show(summary.summary(run, survey(run)))
+        terminal.show(summary.summary(survey(run)))
     except (BadInput, KeyboardInterrupt) as error:
         print(f"gpuexp: {str(error) or 'interrupted.'} To try again: gpuexp show {shlex.quote(sys.argv[1])}")

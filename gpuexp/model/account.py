@@ -3,7 +3,7 @@
 import functools
 import json
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, TypedDict
 
 from gpuexp.model.column import column
@@ -11,7 +11,7 @@ from gpuexp.model.reasons import Reason
 
 CallKind = Literal["steady", "first", "slow"]
 Role = Literal["call", "line", "operator", "api", "kernel", "copy", "memset"]
-Wait = Literal["device", "data", "gil", "io", "import", "compile", "ranks", "suspended"]
+Wait = Literal["device", "data", "thread", "gil", "io", "import", "compile", "ranks", "suspended"]
 ON_DEVICE = ("kernel", "copy", "memset")
 # Between the outer operator and the innermost one.
 INWARDS = " > "
@@ -19,6 +19,8 @@ INWARDS = " > "
 IN_PYTHON = "Python"
 # The detail of a wait for a file, where torch or safetensors is saving.
 CHECKPOINT = "a checkpoint"
+# The detail of a wait for data, where a loader is starting its workers.
+LOADER_START = "start"
 
 _WHERE = "The innermost line of the user's own code: train.py:41, or stmt:2 in a snippet."
 _VIA = "The innermost library function, where it says more than the operator does."
@@ -29,15 +31,10 @@ _INPUTS = "The innermost operator's tensors, as a JSON list of [dtype, shape, st
 # Whatever runs below these files is a wait of that kind. The first that fits counts.
 _FILES: tuple[tuple[Wait, tuple[str, ...]], ...] = (
     ("compile", ("torch/_dynamo/convert_frame.py",)),
+    ("data", ("torch/utils/data/",)),
     (
-        "data",
-        (
-            "torch/utils/data/",
-            "queue.py",
-            "multiprocessing/queues.py",
-            "torch/multiprocessing/",
-            "concurrent/futures/_base.py",
-        ),
+        "thread",
+        ("queue.py", "queues.py", "concurrent/futures/_base.py", "selectors.py", "multiprocessing/pool.py"),
     ),
     (
         "io",
@@ -47,7 +44,7 @@ _FILES: tuple[tuple[Wait, tuple[str, ...]], ...] = (
 
 
 def wait_below(files: list[str]) -> Wait | None:
-    """A `via` serves as a file's path too."""
+    """The kind of wait that a stack with these files is in, if any. A `via` serves as a file's path too."""
     paths = [file.replace(" ", "/") for file in files]
     return next(
         (wait for wait, parts in _FILES if any(f"/{part}" in path for path in paths for part in parts)), None
@@ -59,6 +56,8 @@ class Place(NamedTuple):
 
     where: str | None = None
     via: str | None = None
+    # Whether the stack could be sampled only once a stall was over, when Python may have gone on to the next line.
+    is_late: bool = False
 
 
 @dataclass(slots=True)
@@ -80,6 +79,10 @@ class Span:
     launch: int | None = column("int64", "Equal for a call into CUDA and for what it launched.")
     count: int = column("int64", "For the lines of a long loop: how many visits are summed in this span.", 1)
 
+    @property
+    def end_ns(self) -> float:
+        return self.start_ns + self.duration_ns
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -97,7 +100,9 @@ class Entry:
         "Where an operator's `inputs` vary within one call: a JSON list of them all. Null for a kernel.",
     )
     count: float = column("double", "Calls of the operator, or launches of the kernel.", 0.0)
-    host_ns: float = column("double", "The host's own work. An estimate: scaled to the unprofiled time.", 0.0)
+    host_ns: float = column(
+        "double", "The host's own work. An estimate: the traced time less the profiler's overhead.", 0.0
+    )
     device_ns: float = column("double", "The kernel's time, as traced.", 0.0)
     wall_ns: float = column(
         "double", "The part of those two that the call waits for. The rest is hidden behind other work.", 0.0
@@ -116,6 +121,14 @@ class Entry:
     @property
     def operands(self) -> list["Operand"]:
         return [Operand(*each) for each in json.loads(self.inputs or "[]")]
+
+
+def within(entries: list[Entry], wall_ns: float) -> list[Entry]:
+    """Shrinks a steady call's rows if they add up to more than the measured call, as when the traced one was slower."""
+    total_ns = sum(each.wall_ns for each in entries)
+    if not total_ns > wall_ns:
+        return entries
+    return [replace(each, wall_ns=each.wall_ns * wall_ns / total_ns) for each in entries]
 
 
 class Operand(NamedTuple):
@@ -197,18 +210,6 @@ class Work:
     link_ns: float | None = None
 
 
-@dataclass(frozen=True)
-class Growth:
-    """A container's items or a tensor's elements, early and late in a point whose time grows."""
-
-    # An expression in the user's own names.
-    name: str
-    early: int
-    late: int
-    # How many more of its kind grew too.
-    others: int
-
-
 @dataclass
 class Traced:
     """What tracing found of one point, beside its spans."""
@@ -218,13 +219,10 @@ class Traced:
     peak_bytes: dict[str, int] = field(default_factory=dict)
     # The numbers of the slow calls that met new shapes, if later calls at those shapes were quick.
     new_shape_calls: list[int] = field(default_factory=list)
-    # Those of the slow calls whose time went into getting a new TorchScript graph ready.
-    new_script_calls: list[int] = field(default_factory=list)
-    growths: list[Growth] = field(default_factory=list)
     # The names whose data the first call changed, and a call's time with that data put back, if that is slow.
     changed_inputs: list[str] = field(default_factory=list)
     restored_ns: float | None = None
-    # Of ordinary calls.
+    # Stack samples of ordinary calls, for a point whose thread sleeps.
     stacks: list[Stack] = field(default_factory=list)
     work: Work | None = None
 

@@ -2,7 +2,6 @@
 
 import ast
 import functools
-import re
 import symtable
 import textwrap
 import warnings
@@ -124,25 +123,3 @@ def reads(source: str, name: str, *, in_functions_only: bool = False) -> bool:
     )
     is_updated = any(isinstance(node, ast.AugAssign) and ast.unparse(node.target) == name for node in nodes)
     return not is_counter and (is_updated or in_table(top))
-
-
-@functools.lru_cache(maxsize=4096)
-def leading_imports(source: str) -> tuple[tuple[str, tuple[str, ...]], ...]:
-    """What is imported before anything else is done: each module, with the names that are taken from it."""
-    found: list[tuple[str, tuple[str, ...]]] = []
-    for node in ast.parse(source).body:
-        if isinstance(node, ast.Import):
-            found += [(each.name, ()) for each in node.names]
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            found.append((node.module, tuple(each.name for each in node.names)))
-        else:
-            break
-    return tuple(found)
-
-
-@functools.lru_cache(maxsize=4096)
-def makes_optimizer(source: str) -> bool:
-    """Whether it is sure to. torch imports its compiler for the first optimizer, which takes seconds."""
-    values = (node.value for node in ast.parse(source).body if isinstance(node, ast.Assign))
-    called = (ast.unparse(each.func) for each in values if isinstance(each, ast.Call))
-    return any(re.fullmatch(r"torch\.optim\.[A-Z]\w*", name) for name in called)

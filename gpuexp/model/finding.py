@@ -7,6 +7,7 @@ from gpuexp.model.account import Part
 from gpuexp.model.result import Key
 
 Symptom = Literal["first_call", "spikes", "gap", "shift", "level", "blocks", "unseen", "difference", "result"]
+Status = Literal["observed", "confirmed", "ruled_out"]
 # What a finding is to the sweep's question, from the most telling to the least.
 Rank = Literal["result", "difference", "stall", "level", "start", "remark"]
 
@@ -33,7 +34,7 @@ class Finding:
     excess_ns: float
     # The share of the excess that measured evidence accounts for. None where it is a count or a state.
     covered: float | None
-    status: Literal["observed", "confirmed", "ruled_out"] = "observed"
+    status: Status = "observed"
     # What the control experiment measured.
     effect: str | None = None
     rank: Rank = "level"
@@ -52,7 +53,3 @@ class Finding:
     @property
     def key(self) -> Key:
         return self.point_id, self.device, self.stage
-
-    @property
-    def baseline_key(self) -> tuple[str, str]:
-        return self.baseline_point_id or "", self.baseline_device or ""

@@ -56,7 +56,7 @@ class Record(bytes, enum.Enum):
     # The others are 64-bit integers, in rows.
     SEGMENTS = b"S"
     # A time, a weight, and a number in the facts' `places`.
-    LOOKS = b"L"
+    STACKS = b"L"
     # A segment's number, and the device's time from the event before to the event at its start. -1 with none before.
     STAMPS = b"E"
 

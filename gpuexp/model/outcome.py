@@ -34,7 +34,7 @@ class Outcome:
     # By clock and stage: why there is no time.
     untimed: dict[str, dict[str, Reason]] = field(default_factory=dict)
     saw_every_stream: bool = True
-    # Where the device clock took its calls: on the stream of the wall calls, or on the quickest.
+    # `quickest` only in runs of format 1 or 2, which could take device times on another stream.
     device_stream: str = "own"
     kernels: list[Kernel] = field(default_factory=list)
     bytes: int | None = None
@@ -56,6 +56,8 @@ class Outcome:
     stacks: list[Stack] = field(default_factory=list)
     # Of a watched program: named, optimizer, loader, module or nothing.
     steps_from: str | None = None
+    # The class of the exception that ended it.
+    exception: str | None = None
     lines: list[LineTime] = field(default_factory=list)
 
     def reasons(self, clock: str) -> dict[str, Reason]:

@@ -29,21 +29,12 @@ class Preload:
 
     # The point's threads and flags, which are set before its setup runs.
     process_values: tuple[tuple[str, Any], ...] = ()
-    # The imports that the setup begins with: each a module, and the names that are taken from it.
-    leading: tuple[tuple[str, tuple[str, ...]], ...] = ()
-    # What else a setup was seen to import, and a digest of the process's switches and environment after it. The
-    # imports alone must give the same.
+    # What a setup was seen to import, and a digest of the process's switches and environment after it. The imports
+    # alone must give the same.
     modules: tuple[str, ...] = ()
     state: str | None = None
     # The sweep's, since the imports are a part of its setup.
     timeout_s: float = math.inf
-
-
-@dataclass(frozen=True)
-class StartDevice:
-    """Has a worker open its device ahead of its task."""
-
-    device: str
 
 
 @dataclass(frozen=True)
@@ -66,4 +57,4 @@ class Enter:
     checkout: Checkout | None
 
 
-Arrangement = Fork | Reap | Preload | StartDevice | Enter
+Arrangement = Fork | Reap | Preload | Enter

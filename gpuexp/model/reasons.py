@@ -9,6 +9,7 @@ Code = Literal[
     "error", "out_of_memory", "timeout", "crash", "wrong_result",
     "unsupported", "needs_gpu", "too_large", "dtype", "dry_run",
     "not_taken", "cpu", "blocks", "other_stream", "no_gate", "no_profiler", "incomplete_trace", "out_of_time",
+    "too_many_events",
 ]  # fmt: skip
 
 MEANINGS: dict[Code, str] = {
@@ -30,6 +31,7 @@ MEANINGS: dict[Code, str] = {
     "no_profiler": "No kernel time: the profiler saw no device activity.",
     "incomplete_trace": "No kernel time: every trace lacked some of the kernels.",
     "out_of_time": "No account: the answer did not need one, and the time for tracing was up.",
+    "too_many_events": "No account: one call has more profiler events than a trace may hold.",
 }
 
 
@@ -45,7 +47,7 @@ class Reason:
         object.__setattr__(self, "text", storable(self.text))
 
 
-# Programs written before there were codes compare these texts, so they stay as they are.
+# Format 1 stored these texts without codes, and store/upgrade.py knows them by their wording.
 NOT_TAKEN = Reason("not_taken", "not taken")
 ON_THE_CPU = Reason("cpu", "the point ran on the CPU")
 BLOCKS = Reason(

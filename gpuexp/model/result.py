@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 from gpuexp.model.column import column
@@ -21,6 +22,7 @@ _EMPTY_FACTOR = 1.25
 # The `start_method` of a watched program. Its steps are cut into so many stretches, which stand in for processes.
 WATCHED, WATCHED_BLOCKS = "watch", 5
 
+Fault = Literal["tolerance", "nan", "reference"]
 Bound = Literal["host", "link", "memory", "compute"]
 
 
@@ -67,7 +69,7 @@ class Result:
     wall_p99_ns: float | None = column("double", "The 99th percentile of the steady wall_ns.")
     wall_max_ns: float | None = column("double", "The slowest steady call.")
     device_stream: str | None = column(
-        "string", "Where device_ns was taken: own for the stream of the wall calls, or quickest."
+        "string", "The stream that device_ns was taken on: own, or in older runs quickest."
     )
     bytes: int | None = column(
         "int64",
@@ -181,7 +183,7 @@ class Result:
     def is_watched(self) -> bool:
         return self.start_method == WATCHED
 
-    @property
+    @cached_property
     def state(self) -> dict[str, Any]:
         return json.loads(self.process_state or "{}")
 
@@ -193,9 +195,8 @@ class Result:
     @property
     def launches_nothing(self) -> bool:
         floor_ns = self.hardware.floor_ns.get("device", 0)
-        return self.own_ns is not None and self.own_ns <= _EMPTY_FACTOR * floor_ns * bool(
-            self.device.median_ns
-        )
+        least_ns = (self.own_ns or 0) - (self.device.resolution_ns or 0)
+        return self.own_ns is not None and least_ns <= _EMPTY_FACTOR * floor_ns * bool(self.device.median_ns)
 
     @property
     def is_copy(self) -> bool:
@@ -209,18 +210,22 @@ class Result:
     @property
     def share_of_ceiling(self) -> float | None:
         share = self.gbps / self.ceiling_gbps if self.gbps and self.ceiling_gbps else None
-        return share if share and share <= ABOVE_CEILING else None
+        return min(share, 1) if share and share <= ABOVE_CEILING else None
 
-    def fault(self, partner: "Result | None") -> str | None:
-        """Completes "It ...", if its value is wrong. Some NaN is a fault only beside a point that has none."""
+    def fault(self, partner: "Result | None") -> Fault | None:
+        """How its value is wrong, if it is. Some NaN is a fault only beside a point that has none."""
         if self.reason and self.reason.code == "wrong_result" and self.stage in ("", "total"):
-            return f"fails its check: {self.reason.text}"
+            return "tolerance"
         if self.nan_share and self.misses_reference is not False:
-            if self.nan_share == 1:
-                return "gives only NaN"
-            if self.misses_reference or (partner and partner.nan_share == 0):
-                return f"gives NaN for {max(self.nan_share, 0.01):.0%} of its values"
-        return f"misses its reference by up to {self.max_abs_error:.3g}" if self.misses_reference else None
+            has_only_nan = self.nan_share == 1
+            if has_only_nan or self.misses_reference or (partner and partner.nan_share == 0):
+                return "nan"
+        return "reference" if self.misses_reference else None
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is of the whole call, and not of one stage."""
+        return self.stage in ("", "total")
 
     @property
     def crosses_link(self) -> bool:

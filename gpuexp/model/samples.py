@@ -131,7 +131,7 @@ class Sample:
     host_bytes = SampleColumn("The process's resident memory, read a few times a second.")
     device_bytes = SampleColumn("Held by torch's tensors on the device, at the same moments.")
     rank_wait_ns = SampleColumn(
-        "Spent waiting for other ranks. From looks at the stack, so in steps of 10 ms on the CPU.", "sum"
+        "Spent waiting for other ranks. From stack samples, so in steps of 10 ms on the CPU.", "sum"
     )
 
 

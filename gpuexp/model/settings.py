@@ -98,11 +98,6 @@ class Settings:
         "shared", quantities.choice("shared", "point"), "shared, or point for fresh processes for each point."
     )
     clocks: tuple[str, ...] = _setting(("wall", "device"), _clocks, f"Any of {', '.join(CHOOSABLE_CLOCKS)}.")
-    quickest_stream: bool = _setting(
-        False,
-        quantities.boolean,
-        "Take a short call's device_ns on the stream with the shortest gaps between kernels.",
-    )
     evidence: bool = _setting(True, quantities.boolean, "Read the counters that explain a sample.")
     trace: str = _setting(
         "auto", _trace, "Which points get an account: auto (those that the answer needs), all or off."

@@ -13,7 +13,6 @@ from gpuexp.model.processes import Preload
 from gpuexp.model.reasons import Reason
 from gpuexp.model.settings import Settings
 from gpuexp.model.sources import Provenance, Source
-from gpuexp.model.turns import Memory
 
 # A row for each call, with the columns of `Sample`.
 Calls = NDArray[np.int64]
@@ -103,7 +102,6 @@ class Measured:
     sources: dict[str, Source] = field(default_factory=dict)
     provenance: Provenance | None = None
     preload: Preload | None = None
-    memory: Memory = field(default_factory=Memory)
 
 
 @dataclass(frozen=True)

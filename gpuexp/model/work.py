@@ -60,7 +60,9 @@ def with_bound(result: Result, work: Work, limits: Calibration) -> Result:
     point = result.point
     is_own_time = not point.on_gpu or point.times_only_its_own_work
     bound, share = _bound(result, work, limits) if result.wall.median_ns and is_own_time else (None, None)
-    return replace(result, bound=bound, bound_share=share if share and share <= ABOVE_CEILING else None)
+    return replace(
+        result, bound=bound, bound_share=min(share, 1) if share and share <= ABOVE_CEILING else None
+    )
 
 
 def _least_ns(amounts: dict[str, float], per_ns: dict[str, float]) -> float:

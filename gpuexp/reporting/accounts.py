@@ -1,14 +1,13 @@
 """Accounts and their differences, as tables."""
 
-from gpuexp.analysis.account import difference
-from gpuexp.analysis.words import signed_time_text, time_text
 from gpuexp.model.account import Account, Part
 from gpuexp.reporting.blocks import Block, Note, Table, clipped
+from gpuexp.reporting.words import signed_time_text, time_text
+from gpuexp.trace import difference
 
 _MOST_CHARACTERS = 80
-_ESTIMATES = (
-    "~ marks host time. The profiler inflates that, so it is scaled to the unprofiled calls: an estimate."
-)
+_ESTIMATES = "~ marks an estimate of CPU time: what the profiler recorded, less its own overhead."
+_UNEXPLAINED = "not explained by the trace"
 
 
 def _names(part: Part, with_kernels: bool) -> list[str]:
@@ -43,7 +42,6 @@ def _table(
 
 
 def difference_table(parts: list[Part], gap_ns: float, most_rows: int) -> list[Block]:
-    """The remainder is what the traces do not account for."""
     shown, others = parts[:most_rows], sum(part["wall_ns"] for part in parts[most_rows:])
     numbers = [
         [
@@ -54,12 +52,12 @@ def difference_table(parts: list[Part], gap_ns: float, most_rows: int) -> list[B
         for part in shown
     ]
     rest = [("smaller rows", signed_time_text(others))] * (len(parts) > most_rows)
-    rest += [("remainder", signed_time_text(gap_ns - sum(part["wall_ns"] for part in parts)))]
+    rest += [(_UNEXPLAINED, signed_time_text(gap_ns - sum(part["wall_ns"] for part in parts)))]
     return _table(
         shown,
-        ["calls", "in baseline", "difference"],
+        ["calls", "calls in baseline", "difference"],
         numbers,
-        [*rest, ("unprofiled", signed_time_text(gap_ns))],
+        [*rest, ("measured difference", signed_time_text(gap_ns))],
     )
 
 
@@ -69,7 +67,7 @@ def account_table(account: Account, wall_ns: float, most_rows: int) -> list[Bloc
     numbers = [[_count(part["count"]), _mark(part) + time_text(part["wall_ns"])] for part in parts]
     rest = [("smaller rows", time_text(sum(row.gain_ns for row in others)))] * bool(others)
     rest += [
-        ("remainder", time_text(wall_ns - difference.total_ns(account.steady))),
-        ("unprofiled", time_text(wall_ns)),
+        (_UNEXPLAINED, time_text(max(0, wall_ns - difference.total_ns(account.steady)))),
+        ("measured time", time_text(wall_ns)),
     ]
     return _table(parts, ["calls", "time"], numbers, rest)

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuexp.analysis.findings.attribution import Claim
+from gpuexp.analysis.causes.cause import Profile
 from gpuexp.analysis.series import Series
-from gpuexp.model.finding import Finding
+from gpuexp.analysis.symptoms.kinds import Stalls
+from gpuexp.model import labels
 from gpuexp.model.result import Key
 from gpuexp.model.samples import Sample
 from gpuexp.reporting.blocks import clipped, printable
@@ -29,6 +30,8 @@ def caption(text: str) -> str:
 
 @dataclass
 class ChartData:
+    # The axes that vary in the run.
+    names: list[str]
     # By point: the quantiles of its steady calls.
     spreads: dict[Key, Record] = field(default_factory=dict)
     # Of a watched program: each stage's mean time in each stretch of steps.
@@ -37,24 +40,29 @@ class ChartData:
     _traces: list[tuple[float, int, str, list[Record]]] = field(default_factory=list)
     _places: "itertools.count[int]" = field(default_factory=itertools.count)
 
-    def visit(self, series: Series, spikes: list[Claim], findings: list[Finding]) -> None:
+    def visit(self, series: Series, profile: Profile) -> None:
+        name = caption(labels.label(series.point, self.names, series.result.stage))
+        stalls = ((each.cause.name, each.symptom) for each in profile.claims)
+        spikes = [
+            (cause, each) for cause, each in stalls if isinstance(each, Stalls) and each.kind == "spikes"
+        ]
         if len(series.steady) and len(self.spreads) < MOST_POINTS:
             quantiles = np.percentile(series.wall[series.steady], [1, 25, 50, 75, 99, 100]).clip(1).tolist()
             names = ("p1", "p25", "median", "p75", "p99", "slowest")
             self.spreads[series.result.key] = {
-                "point": caption(series.label),
+                "point": name,
                 **dict(zip(names, quantiles, strict=True)),
             }
         if series.is_watched and series.result.stage not in ("", "total"):
             self.timeline += _stretches(series)
         if series.result.stage == "total" or not len(series.wall):
             return
-        worst = max((float(claim.excess_ns.max()) for claim in spikes), default=0.0)
+        worst = max((float(each.each_excess_ns.max()) for _, each in spikes), default=0.0)
         # A spike is what this chart is for. Failing that, a slow first call.
         interest = worst + float(series.wall[series.first].max(initial=0)) / 1000
         if len(self._traces) < _MOST_TRACES or interest > self._traces[0][0]:
             push = heapq.heappush if len(self._traces) < _MOST_TRACES else heapq.heappushpop
-            push(self._traces, (interest, next(self._places), caption(series.label), _calls(series, spikes)))
+            push(self._traces, (interest, next(self._places), name, _calls(series, spikes)))
 
     @property
     def traces(self) -> list[tuple[str, list[Record]]]:
@@ -77,16 +85,14 @@ def _stretches(series: Series) -> list[Record]:
     ]
 
 
-def _calls(series: Series, spikes: list[Claim]) -> list[Record]:
+def _calls(series: Series, spikes: list[tuple[str, Stalls]]) -> list[Record]:
     """Ordinary calls are thinned. Spikes are not, short of a thousand for one cause: then its largest stay."""
     # An odd step, so that thinning does not fall into step with a burst.
     kinds = dict.fromkeys(range(0, len(series.wall), len(series.wall) // _ORDINARY_CALLS | 1), ORDINARY)
     kinds |= dict.fromkeys(series.after_gap[:: len(series.after_gap) // 200 + 1].tolist(), AFTER_GAP)
     kinds |= dict.fromkeys(series.first.tolist(), FIRST_CALL)
-    for claim in spikes:
-        kinds |= dict.fromkeys(
-            claim.calls[np.argsort(-claim.excess_ns)[:_MOST_SPIKES]].tolist(), claim.cause.name
-        )
+    for cause, each in spikes:
+        kinds |= dict.fromkeys(each.calls[np.argsort(-each.each_excess_ns)[:_MOST_SPIKES]].tolist(), cause)
     calls = np.fromiter(kinds, np.intp)
     columns = (
         series.at(name, calls).astype(np.int64).tolist()

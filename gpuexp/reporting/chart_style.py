@@ -6,8 +6,8 @@ from typing import Any
 
 import altair as alt
 
-from gpuexp.analysis.words import time_text
 from gpuexp.reporting.chart_data import Record
+from gpuexp.reporting.words import time_text
 
 # Okabe and Ito's palette. Each colour is paired with a shape, so that none carries meaning alone.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C7A00"]

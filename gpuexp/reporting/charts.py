@@ -5,11 +5,8 @@ from typing import Any
 
 import altair as alt
 
-from gpuexp.analysis import labels
 from gpuexp.analysis.causes import CAUSES
-from gpuexp.analysis.findings.survey import Survey
-from gpuexp.analysis.words import digits, time_text
-from gpuexp.model import cases
+from gpuexp.model import cases, labels
 from gpuexp.model.quantities import bytes_text, duration_text
 from gpuexp.model.result import Result
 from gpuexp.reporting.blocks import Chart
@@ -35,10 +32,12 @@ from gpuexp.reporting.chart_style import (
     tooltip,
     with_time,
 )
+from gpuexp.reporting.survey import Figures
+from gpuexp.reporting.words import digits, time_text
 
 # A kind of call has the same colour and shape in every report. The usual kinds share neither.
 _USUAL = ("unexplained", FIRST_CALL, AFTER_GAP, "preempted", "gc", "page_faults", "cpu_throttle")
-_MARKS = list(dict.fromkeys([*_USUAL, *(name for name, cause in CAUSES.items() if cause.covers)]))
+_MARKS = list(dict.fromkeys([*_USUAL, *CAUSES]))
 _MOST_LINES = 8
 
 
@@ -179,7 +178,7 @@ def bandwidth(rows: list[Result]) -> Chart | None:
     return Chart("Bandwidth against size", text, finished(chart + rule, rows=drawn, ceilings=ceilings))
 
 
-def gaps(rows: list[Result], found: Survey) -> Chart | None:
+def gaps(rows: list[Result], found: Figures) -> Chart | None:
     rows = sorted((row for row in rows if row.wall.median_ns), key=lambda row: row.point.gap_s)
     records = [
         with_time(
@@ -205,7 +204,7 @@ def gaps(rows: list[Result], found: Survey) -> Chart | None:
     return Chart("Latency against the gap", text, finished(chart, rows=drawn))
 
 
-def positions(rows: list[Result], found: Survey) -> Chart | None:
+def positions(rows: list[Result], found: Figures) -> Chart | None:
     rows = [row for row in rows if row.key in found.positions]
     records = [
         with_time({"panel": name, "line": f"gap={duration_text(row.point.gap_s)}", "position": at, "ns": ns})
@@ -274,5 +273,5 @@ def host_and_device(rows: list[Result]) -> Chart | None:
         [row for row in rows if row.device.median_ns or row.time("kernel").median_ns],
         lambda row: {kind: row.time(clock).median_ns for kind, clock in clocks.items()},
     )
-    text = "Where the call takes longer to return than the device takes to work, the host sets the pace."
+    text = "Where the call takes longer to return than the device takes to work, the CPU is the bottleneck."
     return _dots(records, "Host against device time", text) if records else None

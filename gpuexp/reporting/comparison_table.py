@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Hashable
 
-from gpuexp.analysis import labels
-from gpuexp.analysis.compare.comparison import Comparison, Comparisons
-from gpuexp.analysis.words import bytes_text, interval_text, ratio_number, signed_time_text, time_text
+from gpuexp.model import labels
 from gpuexp.model.result import Result
 from gpuexp.reporting import folding
 from gpuexp.reporting.blocks import Block, Note, Table, clipped
+from gpuexp.reporting.compared import Comparison, Comparisons
 from gpuexp.reporting.machines import verdict_cell
+from gpuexp.reporting.words import bytes_text, interval_text, ratio_number, signed_time_text, time_text
 
 # The first to go where there is no room.
 _OPTIONAL = ("its interval", "device part", "host part", "peak memory", "bound", "candidate", "interval")
@@ -54,10 +54,10 @@ def tables(result: Comparisons, machines: dict[str, str], most_rows: int | None)
     """With `most_rows` None, nothing is left out or folded."""
     lines: dict[Hashable, dict[str, Comparison]] = {}
     results: dict[Hashable, Result] = {}
-    for each, (_, other) in zip(result, result.sides, strict=True):
+    for each, pair in zip(result, result.pairs, strict=True):
         key = (each.point, each.baseline_point_id, None if result.is_across else each.candidate)
         lines.setdefault(key, {})[each.candidate] = each
-        results.setdefault(key, other)
+        results.setdefault(key, pair.candidate)
     folded = folding.folded(list(results.values())) if most_rows else dict.fromkeys(results.values(), "")
     shown = [key for key in lines if results[key] in folded]
     is_decided = {

@@ -5,25 +5,18 @@ from collections import Counter
 from statistics import geometric_mean
 from typing import Any
 
-from gpuexp.analysis.account import difference
-from gpuexp.analysis.causes import differences
-from gpuexp.analysis.compare import doubts
-from gpuexp.analysis.compare.comparison import Comparison, Comparisons, LeftOut
-from gpuexp.analysis.compare.topics import Topic, topics_of
-from gpuexp.analysis.findings.effects import Effect, effects_of, telling
-from gpuexp.analysis.words import (
-    change_text,
-    counted,
-    listed,
-    ratio_number,
-    time_text,
-)
+from gpuexp.analysis.compare.effects import Effect, effects_of, telling
+from gpuexp.analysis.compare.pairs import Pair
 from gpuexp.model import axes
-from gpuexp.reporting import accounts, comparison_table, effects, machines, watched
+from gpuexp.reporting import comparison_table, doubts, effects, machines, watched
 from gpuexp.reporting.blocks import Block, Heading, Note, clipped
+from gpuexp.reporting.compared import Comparison, Comparisons, LeftOut
+from gpuexp.reporting.sentences import effect_text
+from gpuexp.reporting.why import why
+from gpuexp.reporting.words import counted, listed, ratio_number
 
 _MOST_POINTS = 20
-_MOST_REASONS, _MOST_PARTS, _MOST_EFFECTS, _MOST_FITS, _MOST_UNTABLED = 5, 8, 6, 4, 3
+_MOST_REASONS, _MOST_EFFECTS, _MOST_FITS, _MOST_UNTABLED = 5, 6, 4, 3
 
 
 def comparison_blocks(result: Comparisons, *, most_rows: int | None) -> list[Block]:
@@ -33,15 +26,14 @@ def comparison_blocks(result: Comparisons, *, most_rows: int | None) -> list[Blo
         return [
             block for part in parts for block in _along(part, most_rows, is_alone=len(parts) == 1)
         ] + caveats(result)
-    topics = [topic for part in parts for topic in topics_of(part)]
     baselines = listed(list(dict.fromkeys(names[part[0].baseline] for part in parts)))
     clock = f", on the {result[0].clock} clock" * (result[0].clock != "wall")
     blocks: list[Block] = [
         Heading(f"{', '.join(part.sweep for part in parts)} against {baselines}{clock}"),
-        *opening(result, topics),
+        *opening(result),
     ]
-    if len({(each.sweep, each.part, each.name) for each in topics}) > _MOST_UNTABLED or len(names) > 2:
-        blocks.append(machines.topic_table(result, topics))
+    if len({(each.sweep, each.part, each.name) for each in result.topics}) > _MOST_UNTABLED or len(names) > 2:
+        blocks.append(machines.topic_table(result))
     if len(parts) > 1 and most_rows:
         return [
             *blocks,
@@ -72,9 +64,9 @@ def _effects(part: Comparisons) -> list[Effect]:
     return effects_of(tuple(part.machines), part.threshold) if part[0].clock == "wall" else []
 
 
-def opening(result: Comparisons, topics: list[Topic]) -> list[Block]:
-    """Of a comparison of machines."""
-    if all(other.is_watched for part in result.parts for _, other in part.sides):
+def opening(result: Comparisons) -> list[Block]:
+    """The answer to a comparison of runs."""
+    if all(pair.candidate.is_watched for pair in result.pairs):
         return [
             block for part in result.parts for block in watched.change(part, machines.short_names(result))
         ]
@@ -85,7 +77,7 @@ def opening(result: Comparisons, topics: list[Topic]) -> list[Block]:
     )
     return [
         *(block for part in result.parts for block in _reasons(part)),
-        *machines.sentences(result, topics),
+        *machines.sentences(result),
         *said,
     ]
 
@@ -95,7 +87,7 @@ def _along(result: Comparisons, most_rows: int | None, *, is_alone: bool) -> lis
     return [
         Heading(f"{result[0].clock.capitalize()} time against {result[0].baseline}{run}"),
         *_reasons(result),
-        *_verdicts(result),
+        *_verdicts(result) * (len(result) > 1 or not largest),
         *largest[:1],
         *comparison_table.tables(result, {}, most_rows),
         *closing(result, most_rows),
@@ -105,26 +97,14 @@ def _along(result: Comparisons, most_rows: int | None, *, is_alone: bool) -> lis
 
 def _verdicts(result: Comparisons) -> list[Block]:
     """A sentence for each value, or for the few that differ most."""
-    by_candidate: dict[str, list[Comparison]] = {}
-    for each in (each for each in result if each.stage in ("", "total")):
-        by_candidate.setdefault(each.candidate, []).append(each)
-    texts = []
-    for name, own in sorted(
-        by_candidate.items(), key=lambda item: -max(abs(math.log(each.ratio)) for each in item[1])
+    by_candidate: dict[str, list[Pair]] = {}
+    for each, pair in sorted(
+        zip(result, result.pairs, strict=True), key=lambda both: -abs(math.log(both[0].ratio))
     ):
-        clauses = []
-        for verdict, count in Counter(each.verdict for each in own).most_common():
-            ratios = sorted(
-                (each.ratio for each in own if each.verdict == verdict), key=lambda each: abs(math.log(each))
-            )
-            amounts = " to ".join(dict.fromkeys(map(change_text, (ratios[0], ratios[-1]))))
-            said = {
-                "same": "the same",
-                "inconclusive": "undecided" + f", at {amounts}" * (len(own) == 1),
-            }.get(verdict, amounts)
-            clauses.append(said + f" in {count:,} of {len(own):,} points" * (len(own) > 1))
-        texts.append(f"{clipped(name, 60)} is {', '.join(clauses)}.")
-    return [Note(" ".join(texts[:_MOST_REASONS]))] * bool(texts)
+        if pair.candidate.is_whole:
+            by_candidate.setdefault(each.candidate, []).append(pair)
+    baseline, shown = clipped(result[0].baseline, 60), list(by_candidate.items())[:_MOST_REASONS]
+    return [Note(effect_text(baseline, clipped(name, 60), own)) for name, own in shown]
 
 
 def closing(result: Comparisons, most_rows: int | None) -> list[Block]:
@@ -134,36 +114,32 @@ def closing(result: Comparisons, most_rows: int | None) -> list[Block]:
         by_candidate.setdefault(each.candidate, []).append(each)
     means, names, blocks = result.geometric_means, machines.short_names(result), list[Block]()
     for name, own in list(by_candidate.items())[:most_rows]:
-        if len(own) > 1 or result.is_across or _versions(own):
+        if result.is_across or _versions(own):
             blocks += _totals(names.get(name, name), own, means.get(name), result.is_across)
     blocks += [
         Note(f"{len(side.runs)} runs on {names[side.name]} are pooled.")
         for side in result.machines
         if len(side.runs) > 1
     ]
-    if any(abs(each.ratio * each.baseline_ns / each.candidate_ns - 1) > 0.05 for each in result[:most_rows]):
-        blocks.append(
-            Note(
-                "Times are medians of all calls. Ratios are taken process by process, so the two can differ."
-            )
-        )
     return blocks + _untraced(result) + _doubts(result)
 
 
 def _untraced(result: Comparisons) -> list[Block]:
     count = sum(
-        not each.device_clock and all(side.point.on_gpu and side.blocks for side in sides)
-        for each, sides in zip(result, result.sides, strict=True)
+        not each.device_clock
+        and all(side.point.on_gpu and side.blocks for side in (pair.baseline, pair.candidate))
+        for each, pair in zip(result, result.pairs, strict=True)
     )
-    text = f"Blocking code has a time on the device only if it was traced, which {counted(count, 'point')} here lack"
-    return [Note(f"{text}{'s' * (count == 1)}. Run with trace=all.")] * bool(count and result.is_across)
+    text = f"No GPU time is known for {counted(count, 'point')} whose code waits for the GPU. Run with trace=all to get it."
+    return [Note(text)] * bool(count and result.is_across)
 
 
 def _reasons(result: Comparisons) -> list[Block]:
     reasons = list(
         dict.fromkeys(
-            f"{text}{f' ({clipped(result[at].point, 80)})' * bool(result.names)}."
-            for at, text in result.obstacles.items()
+            f"{text}{f' ({clipped(each.point, 80)})' * bool(result.names)}."
+            for each, pair in zip(result, result.pairs, strict=True)
+            for text in doubts.obstacles(pair, (each.baseline, each.candidate))
         )
     )
     more = [f"{len(reasons) - _MOST_REASONS:,} more are in the `reason` of --json."] * (
@@ -173,12 +149,12 @@ def _reasons(result: Comparisons) -> list[Block]:
 
 
 def _doubts(result: Comparisons) -> list[Block]:
-    own = [each for at, each in enumerate(result) if each.reason and at not in result.obstacles]
-    undecided = [each for each in own if each.verdict == "inconclusive"]
+    undecided = [
+        each for each, pair in zip(result, result.pairs, strict=True) if pair.ratio.verdict == "inconclusive"
+    ]
     if result.is_across and len(undecided) > 1:
-        advice = (
-            "Separate runs differ by that much: repeat them to pool them, or put both sides in one sweep."
-        )
+        advice = "Separate runs differ by that much. Repeat them and compare them all"
+        advice += "." if result.pairs[0].candidate.is_watched else ", or put both sides in one sweep."
         return [
             Note(
                 f"{len(undecided):,} of {len(result):,} {result[0].clock} verdicts are inconclusive. {advice}"
@@ -194,35 +170,18 @@ def _doubts(result: Comparisons) -> list[Block]:
                 f"For the {len(undecided) - _MOST_REASONS:,} other inconclusive ones, see `reason` in --json."
             )
         )
-    return blocks + [Note(f"Each verdict is {doubts.ONE_PROCESS}.")] * (len(own) > len(undecided))
+    return (
+        blocks + [Note(f"Each verdict is {doubts.ONE_PROCESS}.")] * result.pairs[0].ratio.estimate.of_rounds
+    )
 
 
 def _why(result: Comparisons) -> list[Block]:
-    """Of the largest difference that has a verdict and an account: a sentence, and then its rows."""
-    real = [at for at in result.accounts if result[at].verdict in ("faster", "slower") and result[at].account]
-    if not real or result.sides[0][1].is_watched:
+    """Explains the largest difference that has a verdict: one block for the cause, and then those of its account."""
+    clear = [at for at, pair in enumerate(result.pairs) if pair.stands_out and pair.clock == "wall"]
+    if not clear or result.pairs[0].candidate.is_watched:
         return []
-    return why(result, max(real, key=lambda each: abs(result[each].candidate_ns - result[each].baseline_ns)))
-
-
-def why(result: Comparisons, at: int) -> list[Block]:
-    each, sides = result[at], result.accounts[at]
-    short = machines.short_names(result)
-    gap_ns, names = (
-        each.candidate_ns - each.baseline_ns,
-        [short.get(name, name) for name in (each.baseline, each.candidate)],
-    )
-    order = 1 if gap_ns > 0 else -1
-    (fast, slow), (fast_name, slow_name) = sides[::order], names[::order]
-    rows, on_gpu = difference.rows_of(slow.steady, fast.steady), result.points[each.point].on_gpu
-    found = differences.diagnose(slow, fast, rows, abs(gap_ns), on_gpu=on_gpu)
-    point = f" for {clipped(each.point, 80)}" * bool(result.names or each.stage)
-    text = f"{slow_name} takes {time_text(abs(gap_ns))} longer than {fast_name}{point}."
-    return [
-        Note(f"{text} {found.text}" if found else text),
-        Heading(f"The difference: {names[1]} less {names[0]}{point}", 3),
-        *accounts.difference_table(each.account, gap_ns, _MOST_PARTS),
-    ]
+    # A stage says more than its total does.
+    return why(result, max(clear, key=lambda at: (result[at].stage != "total", result.pairs[at].gap_ns)))
 
 
 def _versions(own: list[Comparison]) -> dict[str, list[Any]]:
@@ -235,10 +194,12 @@ def _totals(name: str, own: list[Comparison], mean: float | None, across: bool) 
     verdicts = ", ".join(
         f"{count:,} {verdict}" for verdict, count in Counter(each.verdict for each in own).most_common()
     )
-    text = f"{name}: {f'geometric mean {ratio_number(mean)}; ' if mean else ''}{verdicts}."
+    text = f"Verdicts for {name}: {verdicts}."
+    if mean and sum(each.stage in ("", "total") for each in own) > 1:
+        text += f" The geometric mean of its ratios is {ratio_number(mean)}."
     on_device = [each.device_ratio for each in own if each.device_ratio]
     if on_device and own[0].clock == "wall":
-        text += f" In device time alone: {ratio_number(geometric_mean(on_device))}, over {counted(len(on_device), 'point')}."
+        text += f" In GPU time alone it is {ratio_number(geometric_mean(on_device))}, over {counted(len(on_device), 'point')}."
     differences = (
         {key: values for each in own for key, values in each.differences.items()}
         if across
@@ -255,16 +216,7 @@ def _totals(name: str, own: list[Comparison], mean: float | None, across: bool) 
 
 
 def caveats(result: Comparisons) -> list[Block]:
-    blocks: list[Block] = [Note(f"'{path}' is partial.", warning=True) for path in result.partial]
-    blocks += [Note(f"Warning: {text}", warning=True) for text in result.warnings]
-    if apart := sum("device_stream" in each.differences for each in result):
-        text = "device times from the quickest stream and from a point's own, up to 0.2 µs a kernel apart"
-        blocks.append(
-            Note(
-                f"In {counted(apart, 'comparison')}: {text}. Measure both with one quickest_stream.",
-                warning=True,
-            )
-        )
+    blocks: list[Block] = [Note(f"Warning: {text}", warning=True) for text in result.warnings]
     for title, left in (("Unmatched", result.unmatched), ("Not compared", result.skipped)):
         by_reason: dict[tuple[str, str], list[LeftOut]] = {}
         for each in left:

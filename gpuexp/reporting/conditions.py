@@ -1,10 +1,10 @@
 """What a run's numbers have to be read against: missing clocks, floors, ceilings, the host and its faults."""
 
-from gpuexp.analysis import doctor
-from gpuexp.analysis.words import counted, digits, time_text
 from gpuexp.model.result import Result
 from gpuexp.model.settings import CHOOSABLE_CLOCKS
+from gpuexp.reporting import doctor
 from gpuexp.reporting.blocks import Block, Note
+from gpuexp.reporting.words import counted, digits, listed, time_text
 from gpuexp.store.run import StoredRun
 
 
@@ -29,12 +29,16 @@ def _missing_times(measured: list[Result]) -> list[Block]:
 
 def _limits(device: str, results: list[Result]) -> Note:
     floor_ns = results[-1].hardware.floor_ns
-    floors = (f"{clock} {time_text(floor_ns[clock])}" for clock in CHOOSABLE_CLOCKS if floor_ns.get(clock))
+    floors = [
+        f"{time_text(floor_ns[clock])} of {clock} time" for clock in CHOOSABLE_CLOCKS if floor_ns.get(clock)
+    ]
     ceilings = {
-        each.path: each.ceiling_gbps for each in results if each.ceiling_gbps and each.share_of_ceiling
+        each.path: max(each.ceiling_gbps, each.gbps or 0)
+        for each in sorted(results, key=lambda each: each.gbps or 0)
+        if each.ceiling_gbps and each.share_of_ceiling
     }
-    parts = [f"Floors on {device}, not subtracted: {', '.join(floors)}."]
-    parts += [f"Ceiling for {path}: {digits(gbps)} GB/s." for path, gbps in ceilings.items()]
+    parts = [f"Timing an empty call on {device} gives {listed(floors)}, which is not subtracted."]
+    parts += [f"The best {path} rate measured is {digits(gbps)} GB/s." for path, gbps in ceilings.items()]
     return Note(" ".join(parts))
 
 
@@ -43,7 +47,9 @@ def _host(measured: list[Result]) -> Note:
     software = [f"torch {first.torch_version}"]
     software += [f"driver {each.driver_version}" for each in all_hardware if each.driver_version][:1]
     software += [each.pcie_link for each in all_hardware if each.pcie_link][:1]
-    host = f"Host: {first.cpu_name}, {time_text(first.host_dispatch_ns)} for a one-element add"
+    host = (
+        f"CPU: {first.cpu_name}, on which the smallest torch call takes {time_text(first.host_dispatch_ns)}"
+    )
     processes = counted(max(result.processes for result in measured), "process", "es")
     return Note(f"{host}. {', '.join(software)}; {processes}.")
 

@@ -4,14 +4,11 @@ import contextlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpuexp.analysis import labels
+from gpuexp.analysis.compare import gate
 from gpuexp.analysis.compare import machines as grouping
-from gpuexp.analysis.compare import precision
-from gpuexp.analysis.compare.comparison import Comparisons, compare
+from gpuexp.analysis.compare.effects import effects_of, telling
 from gpuexp.analysis.compare.machines import Side
-from gpuexp.analysis.compare.topics import topics_of
-from gpuexp.analysis.findings.effects import effects_of, telling
-from gpuexp.analysis.findings.survey import Survey, survey
+from gpuexp.model import cases, labels
 from gpuexp.model.errors import BadInput
 from gpuexp.reporting import (
     answer,
@@ -29,6 +26,8 @@ from gpuexp.reporting import (
 )
 from gpuexp.reporting.blocks import Block, Chart, Contents, Folded, Heading, Note, clipped
 from gpuexp.reporting.chart_data import ChartData
+from gpuexp.reporting.compared import Comparisons, compare
+from gpuexp.reporting.survey import Survey, survey
 from gpuexp.store.run import StoredRun
 
 _MOST_ROWS, _MOST_DIFFERENCES, _MOST_EFFECTS = 500, 3, 12
@@ -53,7 +52,7 @@ def report_text(runs: list[StoredRun], output: Path) -> str:
 
 
 def _surveyed(run: StoredRun) -> _Surveyed:
-    data = ChartData()
+    data = ChartData(cases.varying([result.point for result in run.results]))
     return _Surveyed(run, survey(run, data.visit), data)
 
 
@@ -80,16 +79,15 @@ def _blocks(runs: list[StoredRun]) -> list[Block]:
             sections += section
     table = machines.machine_table(side for own in groups for side in grouping.sides_of(own))
     if across:
-        topics = [topic for part in across.parts for topic in topics_of(part)]
         question = [Note(runs[0].header.description)] * (
             len(groups) == 1 and bool(runs[0].header.description)
         )
         first = [
             *question,
-            *comparisons.opening(across, topics),
+            *comparisons.opening(across),
             *problems,
             table,
-            *_charts(ratio_charts.of_topics(across, topics)),
+            *_charts(ratio_charts.of_topics(across)),
         ]
         return [*first, Contents(), *answers, *sections]
     chart = next((each for each in sections if isinstance(each, Chart)), None)
@@ -116,13 +114,13 @@ def _of_machines(part: Comparisons, surveyed: list[_Surveyed], *, is_alone: bool
     real = [at for at in gaps if {part[at].verdict, part[at].device_verdict} & {"faster", "slower"}]
     differences = (
         ratio_charts.of_difference(
-            f"{names[part[at].candidate]} less {names[part[at].baseline]}: {part[at].point}",
+            f"{names[part[at].candidate]} minus {names[part[at].baseline]}: {part[at].point}",
             part[at].account,
             gaps[at],
         )
         for at in sorted(real, key=lambda at: -abs(gaps[at]))[:_MOST_DIFFERENCES]
     )
-    lead = [Note(header.description)] * bool(header.description) + comparisons.opening(part, topics_of(part))
+    lead = [Note(header.description)] * bool(header.description) + comparisons.opening(part)
     return [
         Heading(part.sweep),
         *([] if is_alone else lead),
@@ -153,22 +151,22 @@ def _all_rows(part: Comparisons, names: dict[str, str]) -> list[Block]:
 
 def _answer(each: _Surveyed) -> list[Block]:
     return [
-        *summary.heading(each.run, gate=summary.gate_of(each.run))[1:],
-        *(watched.opening if each.run.is_watched else answer.opening)(each.run, each.found),
+        *summary.heading(each.run)[1:],
+        *(watched.opening if each.run.is_watched else answer.opening)(each.found),
     ]
 
 
 def _findings(each: _Surveyed) -> list[Block]:
-    if (found := each.found).loop:  # its answer has them all
+    if each.run.is_watched:  # its answer has them all
         return []
-    blocks = findings.listed(found.findings, points=1, said=answer.leading(found))
+    blocks = findings.listed(each.found, everything=False, said=answer.leading(each.found))
     return [replace(block, level=3) if isinstance(block, Heading) else block for block in blocks]
 
 
 def _points(each: _Surveyed) -> list[Block]:
     if each.run.is_watched:
-        return watched.tables(each.run, each.found)
-    return summary.results(each.run, each.found, None if len(each.run.results) <= _MOST_ROWS else _MOST_ROWS)
+        return watched.tables(each.found)
+    return summary.results(each.found, None if len(each.run.results) <= _MOST_ROWS else _MOST_ROWS)
 
 
 def _own_charts(each: _Surveyed) -> list[Block]:
@@ -176,8 +174,8 @@ def _own_charts(each: _Surveyed) -> list[Block]:
         return _charts(charts.timeline(each.data), charts.calls_in_order(each.data))
     rows = each.run.measured
     return _charts(
-        charts.gaps(rows, each.found),
-        charts.positions(rows, each.found),
+        charts.gaps(rows, each.found.figures),
+        charts.positions(rows, each.found.figures),
         charts.stages(rows),
         charts.bandwidth(rows),
         charts.calls_in_order(each.data),
@@ -196,15 +194,12 @@ def _of_one_run(each: _Surveyed) -> tuple[list[Block], list[Block]]:
             *_points(each),
         ]
     along = []
-    for axis in (
-        precision.gate_axes(run)
-        or list(dict.fromkeys(contrast.pair.axis for contrast in each.found.contrasts))[:1]
-    ):
+    for axis in gate.axes_of(run) or [str(pair.axis) for pair in each.found.diagnosis.pairs[:1]]:
         with contextlib.suppress(BadInput):
-            along += [compare([run], axis, precision.clock_of(run), None)] if axis != "shape" else []
+            along += [compare([run], axis, gate.clock_of(run), None)] if axis != "shape" else []
     differences = [
         ratio_charts.of_difference(
-            f"{finding.point} less {finding.baseline}", finding.account, finding.gap_ns or 0
+            f"{finding.point} minus {finding.baseline}", finding.account, finding.gap_ns or 0
         )
         for finding in [finding for finding in each.found.findings if finding.account][:_MOST_DIFFERENCES]
     ]
@@ -223,7 +218,7 @@ def _of_one_run(each: _Surveyed) -> tuple[list[Block], list[Block]]:
     shown = [chart for chart in own if isinstance(chart, Chart) and title and chart.title.startswith(title)][
         :1
     ]
-    first = shown or (ratios if precision.gate_axes(run) else sizes or ratios) or own[:1]
+    first = shown or (ratios if gate.axes_of(run) else sizes or ratios) or own[:1]
     rest = [chart for chart in (*ratios, *sizes) if chart not in first]
     section = [
         Heading(f"{run.header.sweep} on {run.name}"),
@@ -231,7 +226,7 @@ def _of_one_run(each: _Surveyed) -> tuple[list[Block], list[Block]]:
         *(
             block
             for part in along
-            if precision.gate_axes(run)
+            if gate.axes_of(run)
             for block in comparison_table.tables(part, {}, summary.MOST_ROWS)
         ),
         *rest,
@@ -239,7 +234,8 @@ def _of_one_run(each: _Surveyed) -> tuple[list[Block], list[Block]]:
         *_charts(*differences, ratio_charts.of_memory([side])),
         *_findings(each),
         Folded(
-            "Accounts", findings.tables(run, each.found.findings, most=2 * _MOST_DIFFERENCES, most_rows=12)
+            "Accounts",
+            findings.tables(each.found, each.found.findings, most=2 * _MOST_DIFFERENCES, most_rows=12),
         ),
         Folded("More charts", [chart for chart in own if chart not in first]),
         Folded("Every point", _points(each)),

@@ -2,14 +2,14 @@
 
 from collections.abc import Hashable
 
-from gpuexp.analysis import labels
 from gpuexp.analysis.compare import fits
+from gpuexp.analysis.compare.effects import Effect, telling
 from gpuexp.analysis.compare.machines import Side
-from gpuexp.analysis.findings.effects import Effect, Ratio, telling
-from gpuexp.analysis.words import bytes_text, digits, interval_text, listed, ratio_number, time_text
-from gpuexp.model import cases
+from gpuexp.analysis.noise import Ratio
+from gpuexp.model import cases, labels
 from gpuexp.model.result import Result
 from gpuexp.reporting.blocks import Block, Note, Table, clipped
+from gpuexp.reporting.words import bytes_text, digits, interval_text, listed, ratio_number, time_text
 
 _MOST_NAMED = 3
 
@@ -33,18 +33,19 @@ def sentence(effects: list[Effect], names: dict[str, str]) -> list[Block]:
     if differing := sorted((each for each in effects if each.differs), key=lambda each: -each.size):
         top = differing[0]
         others = list(dict.fromkeys(clipped(each.value, 40) for each in differing if each.value != top.value))
-        text = f"Effects differ between the machines: {_said(top, names)}."
-        text += " The host sets the pace there, so it is the hosts that differ." * top.is_of_hosts
-        return [Note(text + f" The effects of {listed(others[:_MOST_NAMED])} differ too." * bool(others))]
+        text = f"One setting matters differently on these machines: {_said(top, names)}."
+        text += " The CPU is the bottleneck there, so it is the CPUs that differ." * top.is_of_hosts
+        return [Note(text + f" The same goes for {listed(others[:_MOST_NAMED])}." * bool(others))]
     largest = [each for each in sorted(telling(effects), key=lambda each: -each.size) if each.size][:2]
-    lead = "do not clearly differ" if any(each.differs is None for each in effects) else "are the same"
+    lead = "about as much" if any(each.differs is None for each in effects) else "equally"
     said = "; ".join(_said(each, names) for each in largest)
-    return [Note(f"Effects {lead} between the machines{f': {said}' * bool(said)}.")]
+    return [Note(f"The settings matter {lead} on these machines{f': {said}' * bool(said)}.")]
 
 
 def _said(effect: Effect, names: dict[str, str]) -> str:
     ratios = listed([f"{ratio_number(each.value)} on {names[name]}" for name, each in effect.ratios.items()])
-    return f"the time of {effect_name(effect)} is {ratios}"
+    context = f" (with {clipped(effect.context, 90)})" * bool(effect.context)
+    return f"going from {clipped(effect.baseline, 40)} to {clipped(effect.value, 40)} multiplies the time by {ratios}{context}"
 
 
 def effect_table(effects: list[Effect], names: dict[str, str]) -> Table:
@@ -85,7 +86,7 @@ def _size(size: float, result: Result) -> str:
 
 
 def fit_blocks(sides: list[Side], names: dict[str, str], most: int | None) -> list[Block]:
-    rows, notes, poor = [], [], dict[str, float]()
+    rows, notes = [], []
     fitted = {
         clipped(name, 60): {
             machine: (fit, ladder[0]) for machine, ladder in own.items() if (fit := fits.fitted(ladder))
@@ -95,7 +96,6 @@ def fit_blocks(sides: list[Side], names: dict[str, str], most: int | None) -> li
     for name, own in [each for each in fitted.items() if each[1]][:most]:
         for machine, (fit, result) in own.items():
             if fit.is_poor:
-                poor[name] = max(fit.miss, poor.get(name, 0))
                 continue
             rate = (
                 f"{digits(fit.rate / 1000)} TFLOP/s"
@@ -110,18 +110,13 @@ def fit_blocks(sides: list[Side], names: dict[str, str], most: int | None) -> li
                 small, large = (first, machine) if line.latency_ns < other.latency_ns else (machine, first)
                 lead = f"For {name}, the lines put {names[small]} ahead"
                 notes.append(f"{lead} below {_size(size, result)}, and {names[large]} above.")
-    if poor:
-        notes.insert(
-            0,
-            f"Latency and rate fit poorly, missing by up to {max(poor.values()):.0%}, for {listed(list(poor))}.",
-        )
     headers = [
-        "latency + size / rate",
+        "time = latency + size / rate",
         *["machine"] * (len(sides) > 1),
         "latency",
         "rate",
-        "equal at",
-        "worst miss",
+        "half the rate at",
+        "largest error",
     ]
-    table = Table(headers, rows, 1 + (len(sides) > 1), ("worst miss",) if most else ())
+    table = Table(headers, rows, 1 + (len(sides) > 1), ("largest error",) if most else ())
     return [*[table] * bool(rows), *map(Note, notes[:_MOST_NAMED])]

@@ -1,91 +1,97 @@
 """A run's findings as a list, and the accounts behind them."""
 
+import itertools
 import shlex
 from collections.abc import Container
 
-from gpuexp.analysis import labels
-from gpuexp.analysis.findings.ranking import grouped
-from gpuexp.analysis.words import counted, range_text, time_text
-from gpuexp.model import cases
+from gpuexp.model import labels
 from gpuexp.model.finding import Finding
 from gpuexp.reporting import accounts
 from gpuexp.reporting.blocks import Block, Heading, Item, Note, clipped
-from gpuexp.store.run import StoredRun
+from gpuexp.reporting.survey import Survey
+from gpuexp.reporting.words import counted, range_text, time_text
+
+
+def details(finding: Finding, found: Survey) -> list[str]:
+    """The lines below a finding's evidence: its point, unless the evidence names that, and its advice."""
+    is_named = finding.evidence.startswith(f"{finding.point} ") or not (found.names or finding.stage)
+    return [f"Point: {clipped(finding.point, 120)}"] * (not is_named) + advice(finding.advice)
+
+
+def advice(text: str) -> list[str]:
+    return [f"What to do: {text}"] * bool(text)
 
 
 def listed(
-    found: list[Finding], *, points: int | None, causes: int | None = None, said: Container[Finding] = ()
+    found: Survey, *, everything: bool, most: int | None = None, said: Container[Finding] = ()
 ) -> list[Block]:
-    """With `causes`, only so many, and without advice. What has been `said` is not said again."""
-    groups = grouped(each for each in found if each.rank != "remark" or points is None or each.effect)
-    blocks: list[Block] = []
-    for number, group in enumerate(groups[:causes], 1):
-        lines = [_line(each) for each in group[:points] if each not in said]
-        lines = lines or [f"See above.{_test(group[0])}"]
-        if not causes:
-            lines += _others(group, group[len(group[:points]) :])
-            lines += [f"What to do: {group[0].advice}"] * (group[0] not in said)
+    """An item for each cause, with its largest finding or all of them. What the answer has `said` is not repeated."""
+    shown = [each for each in found.findings if each.rank != "remark" or everything or each.effect]
+    groups = [list(own) for _, own in itertools.groupby(shown, key=lambda each: (each.rank, each.cause))]
+    blocks: list[Block] = [Heading("Findings")] * bool(groups)
+    for number, group in enumerate(groups[:most], 1):
+        lines = []
+        for each in group if everything else group[:1]:
+            lines += ["See above."] if each in said else [each.evidence, *details(each, found)]
+            lines += _test(each)
+        if len(group) > 1 and not everything and not most:
+            sizes = list(map(_cost_ns, group[1:]))
+            each_call = f", at {range_text(min(sizes), max(sizes))} a call" * (group[0].rank != "result")
+            lines.append(f"The same in {counted(len(sizes), 'more case')}{each_call}. --all lists them.")
         blocks.append(Item(f"{number}. {group[0].cause}: {_size(group)}", lines))
-    if causes and groups:
-        more = f"{counted(len(groups) - causes, 'more cause')}, and more" if len(groups) > causes else "More"
-        blocks.append(Note(f"{more} detail: gpuexp explain RUN. To test the causes, add --confirm."))
-    remarks = [each for each in found if each.rank == "remark" and points is not None and not each.effect]
-    if remarks:
-        most = time_text(max(each.excess_ns for each in remarks))
-        blocks.append(Note(f"First calls took up to {most} longer than later ones."))
-    return [Heading("Findings"), *blocks] if groups else blocks
+    if most and len(groups) > most:
+        blocks.append(Note(f"For {counted(len(groups) - most, 'more cause')}: gpuexp explain RUN"))
+    if most and any(group[0].check for group in groups):
+        blocks.append(Note("To run these tests: gpuexp explain RUN --confirm"))
+    if remarks := [
+        each.excess_ns for each in found.findings if each.rank == "remark" and not (everything or each.effect)
+    ]:
+        blocks.append(Note(f"First calls took up to {time_text(max(remarks))} longer than later ones."))
+    return blocks
 
 
-def _others(group: list[Finding], others: list[Finding]) -> list[str]:
-    """In one line, with what all their points have in common."""
-    if not others:
-        return []
-    shared = [
-        word
-        for word in group[0].point.split()
-        if all(word in each.point.split() for each in others) and "=" in word
-    ]
-    sizes = range_text(min(each.excess_ns for each in others), max(each.excess_ns for each in others))
-    which = clipped(others[0].point, 100) if len(others) == 1 else f"{len(others):,} more"
-    common = f" All have {' '.join(shared)}." * (bool(shared) and len(others) > 1)
-    return [f"The same for {which}{f', at {sizes} a call' * (others[0].symptom != 'result')}.{common}"]
+def _cost_ns(finding: Finding) -> float:
+    """A pause's cost is in one call of a burst, so the difference of the medians understates it."""
+    return finding.excess_ns if finding.symptom == "gap" else finding.gap_ns or finding.excess_ns
 
 
 def _size(group: list[Finding]) -> str:
     points = counted(len({each.key[:2] for each in group}), "point")
     if group[0].symptom == "result":
         return points
-    if group[0].rank in ("difference", "result"):
-        return f"{'up to ' * (len(group) > 1)}{time_text(group[0].gap_ns or group[0].excess_ns)} a call, in {points}"
-    return f"{time_text(sum(each.lost_ns for each in group))} in {points}"
+    if group[0].symptom == "spikes" and not group[0].gap_ns:
+        return f"{time_text(sum(each.lost_ns for each in group))} in all, in {points}"
+    most_ns = max(map(_cost_ns, group))
+    call = "the first call" if group[0].symptom == "first_call" else "a call"
+    return f"{'up to ' * (len(group) > 1)}{time_text(most_ns)} in {call}, in {points}"
 
 
-def _test(finding: Finding) -> str:
+def _test(finding: Finding) -> list[str]:
     if finding.effect:
-        return f" {finding.status.replace('_', ' ').capitalize()}: {finding.effect}"
-    return f" Test: {shlex.join(finding.check)}" if finding.check else ""
-
-
-def _line(finding: Finding) -> str:
-    return f"{clipped(finding.point, 100)}: {finding.evidence}{_test(finding)}"
-
-
-def tables(run: StoredRun, found: list[Finding], *, most: int | None, most_rows: int) -> list[Block]:
-    """The accounts of the differences, or with none those of the slowest points."""
-    blocks: list[Block] = []
-    for finding in [each for each in found if each.account][:most]:
-        title = f"The difference: {clipped(finding.point, 80)} less {clipped(finding.baseline or '', 80)}"
-        blocks += [
-            Heading(title, 3),
-            *accounts.difference_table(finding.account, finding.gap_ns or 0, most_rows),
+        status = {"confirmed": "Confirmed", "ruled_out": "Ruled out", "observed": "Not decided"}[
+            finding.status
         ]
-    traced = [each for each in run.measured if each.key in run.accounts and each.stage in ("", "total")]
-    names = cases.varying([result.point for result in run.results])
-    for result in sorted(traced, key=lambda each: -each.wall_ns)[:most] if not blocks or most is None else ():
-        if result.wall.median_ns:
-            blocks.append(
-                Heading(f"Where the time goes: {clipped(labels.label(result.point, names), 80)}", 3)
+        return [f"{status}: {finding.effect}"]
+    return [f"To test it, add: {shlex.join(finding.check)}"] * bool(finding.check)
+
+
+def tables(found: Survey, findings: list[Finding], *, most: int | None, most_rows: int) -> list[Block]:
+    """The accounts of these findings' differences, or if they have none, those of the slowest points."""
+    run, blocks = found.run, list[Block]()
+    for finding in [each for each in findings if each.account][:most]:
+        blocks.append(
+            Heading(
+                f"Where {clipped(finding.point, 80)} loses time to {clipped(finding.baseline or '', 80)}", 3
             )
-            blocks += accounts.account_table(run.accounts[result.key], result.wall_ns, most_rows)
+        )
+        blocks += accounts.difference_table(finding.account, finding.gap_ns or 0, most_rows)
+    traced = [
+        each for each in run.measured if each.key in run.accounts and each.is_whole and each.wall.median_ns
+    ]
+    for result in sorted(traced, key=lambda each: -each.wall_ns)[:most] if not blocks or most is None else ():
+        blocks.append(
+            Heading(f"Where the time goes: {clipped(labels.label(result.point, found.names), 80)}", 3)
+        )
+        blocks += accounts.account_table(run.accounts[result.key], result.wall_ns, most_rows)
     notes = [block for block in blocks if isinstance(block, Note)]
     return [block for block in blocks if not isinstance(block, Note)] + notes[:1]

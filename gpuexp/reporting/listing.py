@@ -1,15 +1,14 @@
 """What there is to choose from, and what a plan holds."""
 
-from gpuexp.analysis import labels
-from gpuexp.analysis.words import counted, span_text
 from gpuexp.config import yamlfile
 from gpuexp.config.catalog import Catalog
 from gpuexp.config.own import GROUPS
-from gpuexp.model import axes, cases, settings
+from gpuexp.model import axes, cases, labels, settings
 from gpuexp.model.errors import BadInput
 from gpuexp.model.plan import Plan
 from gpuexp.plan import cost, schedule
 from gpuexp.reporting.blocks import Block, Heading, Note, Table, clipped
+from gpuexp.reporting.words import counted, span_text
 
 
 def _description(catalog: Catalog, group: str, name: str) -> str:

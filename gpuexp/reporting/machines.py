@@ -1,27 +1,26 @@
-"""Machines against each other, in sentences and in two short tables: which is faster, at what, and whose doing that is."""
+"""Says which machine is faster at what, and whether that comes from its GPU, its PCIe link or its CPU."""
 
 import math
 from collections.abc import Iterable
 from statistics import geometric_mean
 
-from gpuexp.analysis import labels
-from gpuexp.analysis.compare.comparison import Comparisons
 from gpuexp.analysis.compare.machines import Side
 from gpuexp.analysis.compare.topics import Part, Topic
-from gpuexp.analysis.words import (
+from gpuexp.model import labels
+from gpuexp.reporting.blocks import Block, Note, Table, clipped
+from gpuexp.reporting.compared import Comparisons
+from gpuexp.reporting.words import (
     bytes_text,
     change_text,
     counted,
-    interval_text,
     listed,
     ratio_number,
     time_text,
 )
-from gpuexp.reporting.blocks import Block, Note, Table, clipped
 
 _MOST_NAMED, _MOST_IN_SENTENCES, _LONGEST_NAME = 3, 2, 32
 PARTS: tuple[Part, ...] = ("card", "link", "host", "whole")
-_LINK_IS_NOT_THE_CARD = "That depends on the slot and the host's memory, so it is no credit to a card."
+_LINK_IS_NOT_THE_CARD = "That depends on the slot and the machine's memory as much as on the GPU."
 
 
 def short_names(result: Comparisons) -> dict[str, str]:
@@ -33,9 +32,9 @@ def topic_names(topics: list[Topic]) -> dict[Topic, str]:
     return {each: clipped(each.name, _LONGEST_NAME) + f" in {each.sweep}" * is_several for each in topics}
 
 
-def sentences(result: Comparisons, topics: list[Topic]) -> list[Block]:
+def sentences(result: Comparisons) -> list[Block]:
     """What has a verdict comes first."""
-    names, said = short_names(result), list[tuple[bool, str]]()
+    names, topics, said = short_names(result), result.topics, list[tuple[bool, str]]()
     pairs = list(dict.fromkeys((each.baseline, each.candidate) for each in topics))
     for part in PARTS:
         own = [each for each in topics if each.part == part]
@@ -57,7 +56,7 @@ def sentences(result: Comparisons, topics: list[Topic]) -> list[Block]:
         map(
             Note,
             texts
-            + ["No point here measures the cards themselves."] * ("card" not in parts and parts != {"whole"}),
+            + ["No point here measures the GPUs themselves."] * ("card" not in parts and parts != {"whole"}),
         )
     )
 
@@ -98,7 +97,7 @@ def _of_work(
         )
         clauses.append(f"the same, within {result.parts[0].threshold * 100:g}%, at {where}")
     lead, unsure = (
-        {"card": "The card", "link": "The link", "whole": "Wall time"}[part],
+        {"card": "The GPU", "link": "The PCIe link", "whole": "Wall time"}[part],
         by_verdict["inconclusive"],
     )
     if unsure and not clauses:
@@ -106,13 +105,7 @@ def _of_work(
             dict.fromkeys(ratio_number(pick(each.ratio for each in unsure)) for pick in (min, max))
         )
         where = titles[unsure[0]] if len(unsure) == 1 else f"{len(unsure)} kinds of work"
-        ends = interval_text(
-            min(each.low or 0 for each in unsure), max(each.high or math.inf for each in unsure)
-        )
-        sure = f"; the intervals reach {ends}" * (ends != "wide")
-        return (
-            f"{lead}: no clear difference. {ours} takes {ratios} times as long as {theirs} at {where}{sure}."
-        )
+        return f"{lead}: no clear difference. {ours} takes {ratios} times as long as {theirs} at {where}."
     if unsure:
         clauses.append(f"undecided at {_some([titles[each] for each in unsure])}")
     is_caveat = part == "link" and (by_verdict["faster"] or by_verdict["slower"])
@@ -130,11 +123,11 @@ def _by_name(topics: Iterable[Topic]) -> dict[str, float]:
 
 def _of_host(topics: list[Topic], names: dict[str, str]) -> str:
     (first, ratio), *others = sorted(_by_name(topics).items())
-    text = f"The host: {first} cost {ratio_number(ratio)} times as much on the host of {names[topics[0].candidate]}"
+    text = f"The CPU: {first} take {ratio_number(ratio)} times as long on the machine with {names[topics[0].candidate]}"
     text += f" ({'; '.join(f'{name} {ratio_number(each)}' for name, each in others)})" * bool(others)
     is_sure = all(each.verdict != "inconclusive" for each in topics)
-    caveat = "" if is_sure else " A host's speed wanders, so another run may differ."
-    return f"{text}. It sets the pace in {counted(sum(each.points for each in topics), 'point')}.{caveat}"
+    caveat = "" if is_sure else " A CPU's speed wanders, so another run may differ."
+    return f"{text}. The CPU is the bottleneck in {counted(sum(each.points for each in topics), 'point')}.{caveat}"
 
 
 def _ranking(part: Part, topics: list[Topic], names: dict[str, str]) -> str:
@@ -146,7 +139,7 @@ def _ranking(part: Part, topics: list[Topic], names: dict[str, str]) -> str:
     common = set.intersection(*map(set, by_machine.values()))
     means = {name: geometric_mean(own[key] for key in common or own) for name, own in by_machine.items()}
     order = sorted((means | {baseline: 1.0}).items(), key=lambda each: each[1])
-    lead = {"card": "The cards", "link": "The links", "host": "The hosts", "whole": "Wall times"}[part]
+    lead = {"card": "The GPUs", "link": "The PCIe links", "host": "The CPUs", "whole": "Wall times"}[part]
     over = (
         f"over {counted(len(common), 'kind')} of work that all ran"
         if common
@@ -163,8 +156,8 @@ def verdict_cell(verdict: str | None) -> str:
     return {None: "-", "inconclusive": "?"}.get(verdict, str(verdict))
 
 
-def topic_table(result: Comparisons, topics: list[Topic]) -> Table:
-    names, titles = short_names(result), topic_names(topics)
+def topic_table(result: Comparisons) -> Table:
+    names, topics, titles = short_names(result), result.topics, topic_names(result.topics)
     pairs = list(dict.fromkeys((each.baseline, each.candidate) for each in topics))
     rows: dict[tuple[str, str], dict[tuple[str, str], str]] = {}
     for each in sorted(topics, key=lambda each: PARTS.index(each.part)):
@@ -206,7 +199,7 @@ def machine_table(sides: Iterable[Side]) -> Table:
                 str(len(runs)),
             ]
         )
-    headers = ["machine", "card", "link", "host", "torch", "driver", "memory", "one add on the host", "runs"]
+    headers = ["machine", "card", "link", "host", "torch", "driver", "memory", "smallest torch call", "runs"]
     known = [at for at in range(len(headers)) if any(row[at] != "-" for row in rows)]
     return Table(
         [headers[at] for at in known],

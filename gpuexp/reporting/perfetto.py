@@ -5,13 +5,12 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from gpuexp.analysis import labels
-from gpuexp.analysis.account.kernels import short_name
-from gpuexp.model import cases
+from gpuexp.model import cases, labels
 from gpuexp.model.account import ON_DEVICE, Span
 from gpuexp.model.errors import BadInput
 from gpuexp.store import accounts
 from gpuexp.store.run import StoredRun
+from gpuexp.trace.kernels import short_name
 
 Event = dict[str, Any]
 

@@ -1,22 +1,17 @@
 """A run's points, a row each."""
 
-import contextlib
 from collections.abc import Callable
 
-from gpuexp.analysis import labels
-from gpuexp.analysis.compare import doubts, fits, precision
-from gpuexp.analysis.compare.comparison import Comparison, compare
-from gpuexp.analysis.findings.survey import Survey
-from gpuexp.analysis.words import bytes_text, digits, range_text, ratio_number, time_text
-from gpuexp.model import cases
-from gpuexp.model.errors import BadInput
+from gpuexp.analysis.compare import fits, gate
+from gpuexp.model import labels
 from gpuexp.model.result import Result
 from gpuexp.model.samples import CLOCKS
 from gpuexp.model.settings import CHOOSABLE_CLOCKS
-from gpuexp.reporting import folding
+from gpuexp.reporting import doubts, folding
 from gpuexp.reporting.blocks import Block, Note, Table, clipped
 from gpuexp.reporting.machines import verdict_cell
-from gpuexp.store.run import StoredRun
+from gpuexp.reporting.survey import Figures, Survey
+from gpuexp.reporting.words import bytes_text, digits, range_text, ratio_number, time_text
 
 _OTHER_CLOCKS = [clock for clock in CHOOSABLE_CLOCKS if clock != "wall"]
 # The least needed first. What a finding is about comes last.
@@ -36,10 +31,11 @@ _OPTIONAL = (
 _ABOUT = {"spikes": "spikes", "first_call": "first"}
 
 
-def blocks(run: StoredRun, found: Survey, most_rows: int | None) -> list[Block]:
+def blocks(found: Survey, most_rows: int | None) -> list[Block]:
     """With `most_rows` None, nothing is left out or folded."""
+    run, figures = found.run, found.figures
     folded = folding.folded(run.measured) if most_rows else dict.fromkeys(run.measured, "")
-    shown, names = list(folded)[:most_rows], cases.varying([row.point for row in run.results])
+    shown, names = list(folded)[:most_rows], found.names
     staged = any(row.stage for row in folded)
     names = names or ([] if staged else [labels.subject_axis(shown[0].point)])
     shorts = [labels.short(name) for name in names]
@@ -54,10 +50,11 @@ def blocks(run: StoredRun, found: Survey, most_rows: int | None) -> list[Block]:
         for name, short in zip(names, shorts, strict=True)
     ]
     columns += [("stage", [row.stage for row in shown])] * staged
-    leading, measures, compared = len(columns), _measures(shown, found), _comparisons(run)
+    leading, measures = len(columns), _measures(shown, figures)
+    compared = {pair.candidate: pair for pair in gate.pairs_of(run) if pair.axis == gate.axes_of(run)[0]}
     if compared:
         ratios: dict[str, Callable[[Result], str]] = {
-            "ratio": lambda row: ratio_number(compared[row].ratio) if row in compared else "-",
+            "ratio": lambda row: ratio_number(compared[row].ratio.value) if row in compared else "-",
             "verdict": lambda row: verdict_cell(compared[row].verdict if row in compared else None),
         }
         at = list(measures).index("95% interval") + 1
@@ -69,7 +66,7 @@ def blocks(run: StoredRun, found: Survey, most_rows: int | None) -> list[Block]:
         for each in found.findings[:1]
         if each.symptom in _ABOUT and each.rank != "remark"
     ]
-    about += ["spikes"] * (not found.has_warm_up)
+    about += ["spikes"] * (not figures.has_warm_up)
     optional = (
         (*(name for name in _OPTIONAL if name not in about), *dict.fromkeys(about)) if most_rows else ()
     )
@@ -84,22 +81,17 @@ def blocks(run: StoredRun, found: Survey, most_rows: int | None) -> list[Block]:
     )
     if compared:
         first = next(iter(compared.values()))
-        notes.append(f"Ratios are to {clipped(first.baseline, 60)}.")
+        baseline = clipped(labels.label(first.baseline.point, gate.axes_of(run)[:1]), 60)
+        notes.append(f"The ratio is a row's time divided by that of the baseline, {baseline}.")
         notes += ["? is inconclusive."] * any(each.verdict == "inconclusive" for each in compared.values())
-        notes += [f"Each verdict is {doubts.ONE_PROCESS}."] * (doubts.ONE_PROCESS in (first.reason or ""))
+        notes += [f"Each verdict is {doubts.ONE_PROCESS}."] * first.ratio.estimate.of_rounds
+    notes += [
+        "* marks the range of the processes' medians, where they differ too much for an interval."
+    ] * any(row.key in figures.disagreeing for row in shown)
     return [table, *[Note(" ".join(notes))] * bool(notes)]
 
 
-def _comparisons(run: StoredRun) -> dict[Result, Comparison]:
-    """Along the revisions, the interpreters or the variants."""
-    for axis in precision.gate_axes(run)[:1]:
-        with contextlib.suppress(BadInput):
-            found = compare([run], axis, precision.clock_of(run), None)
-            return {other: each for each, (_, other) in zip(found, found.sides, strict=True)}
-    return {}
-
-
-def _measures(rows: list[Result], found: Survey) -> dict[str, Callable[[Result], str]]:
+def _measures(rows: list[Result], found: Figures) -> dict[str, Callable[[Result], str]]:
     def median(clock: str) -> Callable[[Result], str]:
         return lambda row: time_text(row.time(clock).median_ns)
 
@@ -113,8 +105,8 @@ def _measures(rows: list[Result], found: Survey) -> dict[str, Callable[[Result],
         return lambda row: time_text(next(iter(found.positions.get(row.key, [])[at:]), None))
 
     def interval(row: Result) -> str:
-        if row.key in found.disagreeing:
-            return "see below"
+        if medians_ns := found.disagreeing.get(row.key):
+            return f"*{range_text(medians_ns[0], medians_ns[-1], '–')}"
         return (
             range_text(row.wall.low_ns, row.wall.high_ns, "–")
             if row.wall.low_ns and row.wall.high_ns
@@ -139,7 +131,8 @@ def _measures(rows: list[Result], found: Survey) -> dict[str, Callable[[Result],
     if any(row.flops and fits.is_counted_in_flops(row) for row in rows):
         measures["TFLOP/s"] = lambda row: number(row.tflops if fits.is_counted_in_flops(row) else None)
     measures["bound"] = lambda row: (
-        " ".join(filter(None, (row.bound, f"{row.bound_share:.0%}" if row.bound_share else ""))) or "-"
+        " ".join(filter(None, (row.bound, f"{min(row.bound_share, 1):.0%}" if row.bound_share else "")))
+        or "-"
     )
     measures["peak memory"] = lambda row: (
         bytes_text(row.peak_bytes) if any(each.peak_bytes for each in rows) else "-"

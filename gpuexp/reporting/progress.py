@@ -2,17 +2,18 @@
 
 import threading
 import time
+from pathlib import Path
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from gpuexp.analysis.words import span_text
 from gpuexp.reporting.terminal import console, plain
+from gpuexp.reporting.words import counted, span_text
 
 _LINE_SECONDS = 5
 
 
 class Reporter:
-    """Says each message once, and estimates the time left from the pieces' weights."""
+    """Says each text once, and estimates the time left from the pieces' weights."""
 
     def __init__(self) -> None:
         self._console = console(stderr=True)
@@ -24,13 +25,30 @@ class Reporter:
         self._total = self._done = self._started = self._last_line = self._last_fraction = 0.0
         self._name = ""
 
-    def say(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
-            self._console.print(plain(message), soft_wrap=True)
+    def say(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._console.print(plain(text), soft_wrap=True)
 
-    def begin(self, name: str, weights: dict[object, float]) -> None:
-        self._name, self._weights, self._total = name, weights, sum(weights.values())
+    remark = say
+
+    def warning(self, text: str) -> None:
+        self.say(f"Warning: {text}")
+
+    def waiting_for(self, device: str) -> None:
+        self.say(f"Waiting: another gpuexp is measuring on {device}.")
+
+    def no_gpu(self, problem: str | None) -> None:
+        why = f"{problem}\nSo no GPU is used" if problem else "No CUDA GPU was found"
+        self.say(f"{why}: measuring on the CPU, where copies are host to host.")
+
+    def launching(self, shards: int, partition: str | None, folder: Path) -> None:
+        self.say(
+            f"Launching {counted(shards, 'shard')}{f' on {partition}' if partition else ''} for {folder}"
+        )
+
+    def begin(self, name: str, seconds: dict[object, float]) -> None:
+        self._name, self._weights, self._total = name, seconds, sum(seconds.values())
         self._started = self._last_line = time.monotonic()
         self._done = self._last_fraction = 0.0
         if self._console.is_terminal:
@@ -59,8 +77,8 @@ class Reporter:
                 self._last_line, self._last_fraction = now, done
                 self._console.print(plain(f"{self._name}: {status}"), soft_wrap=True)
 
-    def status(self, text: str) -> None:
-        """For work whose length is not known."""
+    def adding_processes(self, points: int) -> None:
+        text = f"adding processes for {counted(points, 'point')}"
         if self._bar:
             self._bar.update(self._bar.task_ids[0], status=text, refresh=True)
         else:

@@ -5,14 +5,10 @@ from collections.abc import Iterable
 
 import altair as alt
 
-from gpuexp.analysis import labels
 from gpuexp.analysis.compare import fits
-from gpuexp.analysis.compare.comparison import Comparisons
+from gpuexp.analysis.compare.effects import Effect
 from gpuexp.analysis.compare.machines import Side
-from gpuexp.analysis.compare.topics import Topic
-from gpuexp.analysis.findings.effects import Effect
-from gpuexp.analysis.words import bytes_text, interval_text, ratio_number, signed_time_text
-from gpuexp.model import cases
+from gpuexp.model import cases, labels
 from gpuexp.model.account import Part
 from gpuexp.reporting import effects, folding, machines
 from gpuexp.reporting.blocks import Chart
@@ -31,6 +27,8 @@ from gpuexp.reporting.chart_style import (
     tooltip,
     with_time,
 )
+from gpuexp.reporting.compared import Comparisons
+from gpuexp.reporting.words import bytes_text, interval_text, ratio_number, signed_time_text
 
 _MOST_PANELS, _MOST_LINES, _MOST_BARS, _MOST_TOPICS = 6, 8, 12, 24
 _TICKS = (1.02, 1.05, 1.1, 1.25, 1.5, 2, 3, 5, 10, 30, 100, 1000)
@@ -96,8 +94,8 @@ def _around_one(
     )
 
 
-def of_topics(result: Comparisons, topics: list[Topic]) -> Chart | None:
-    names, titles = machines.short_names(result), machines.topic_names(topics)
+def of_topics(result: Comparisons) -> Chart | None:
+    names, topics, titles = machines.short_names(result), result.topics, machines.topic_names(result.topics)
     baseline = next((each.baseline for each in topics), "")
     own = [each for each in topics if each.baseline == baseline]
     is_one = len({each.candidate for each in own}) == 1
@@ -136,16 +134,16 @@ def of_topics(result: Comparisons, topics: list[Topic]) -> Chart | None:
 
 
 def of_points(result: Comparisons) -> Chart | None:
-    names, shown = machines.short_names(result), folding.folded([other for _, other in result.sides])
+    names, shown = machines.short_names(result), folding.folded([pair.candidate for pair in result.pairs])
     is_one = len({each.candidate for each in result}) == 1 or not result.is_across
     records = []
-    for each, (_, other) in zip(result, result.sides, strict=True):
+    for each, pair in zip(result, result.pairs, strict=True):
         point = (
             each.point
             if result.is_across
             else " ".join([each.candidate, *[each.point] * bool(result.names or each.stage)])
         )
-        if other in shown or not is_one:
+        if pair.candidate in shown or not is_one:
             if is_one or not each.device_ratio:
                 records.append(
                     _record(
@@ -276,7 +274,7 @@ def of_difference(title: str, parts: list[Part], gap_ns: float) -> Chart | None:
         (name(each), each["wall_ns"], "host" if abs(each["host_ns"]) > abs(each["wall_ns"]) / 2 else "device")
         for each in parts[:_MOST_BARS]
     ]
-    rows.append(("remainder", gap_ns - sum(time_ns for _, time_ns, _ in rows), "not traced"))
+    rows.append(("not explained by the trace", gap_ns - sum(time_ns for _, time_ns, _ in rows), "not traced"))
     unit, size = ("ms", 1e6) if abs(gap_ns) >= 1e6 else ("µs", 1e3)
     records = [
         {"point": caption(point), "kind": kind, "value": ns / size, "text": signed_time_text(ns)}

@@ -2,20 +2,18 @@
 
 import shlex
 
-from gpuexp.analysis import labels
-from gpuexp.analysis.account.kernels import short_name
-from gpuexp.analysis.compare import precision
-from gpuexp.analysis.compare.gate import Gate, judged
+from gpuexp.analysis.compare import gate
 from gpuexp.analysis.compare.machines import Side
-from gpuexp.analysis.findings.survey import Survey
-from gpuexp.analysis.words import counted, time_text
-from gpuexp.model import cases
+from gpuexp.model import cases, labels
 from gpuexp.model.result import Result
-from gpuexp.reporting import answer, effects, findings, point_table, watched
-from gpuexp.reporting import gate as gates
+from gpuexp.reporting import answer, copies, doubts, effects, findings, point_table, watched
 from gpuexp.reporting.blocks import Block, Heading, Note, Table, clipped
 from gpuexp.reporting.conditions import conditions
+from gpuexp.reporting.gate import gate_of, verdict_blocks
+from gpuexp.reporting.survey import Survey
+from gpuexp.reporting.words import counted, time_text
 from gpuexp.store.run import StoredRun
+from gpuexp.trace.kernels import short_name
 
 MOST_ROWS = 40
 _MOST_KERNELS = 12
@@ -24,68 +22,45 @@ _MOST_ACCOUNTS, _MOST_PARTS = 3, 5
 _MOST_REASONS, _MOST_FITS = 20, 4
 
 
-def summary(run: StoredRun, found: Survey, most_rows: int | None = MOST_ROWS) -> list[Block]:
+def summary(found: Survey, most_rows: int | None = MOST_ROWS) -> list[Block]:
+    run = found.run
     if run.is_watched:
-        return [*_of_a_program(run, found, everything=not most_rows), Heading(f"Run: {run.folder.path}")]
-    lead, gate = answer.leading(found), gate_of(run)
-    is_said = (
-        gate
-        and gate.failing
-        and any(each.account and each.account == gate.failing[0].account for each in lead)
-    )
-    failure = gates.failure_blocks(gate) if gate and not is_said else []
+        return [*explanation(found, everything=not most_rows), Heading(f"Run: {run.folder.path}")]
+    lead = answer.leading(found)
+    # One account: that of the answer's difference, or where the time goes if nothing is amiss.
+    has_account = found.has_one_question and not copies.applies_to(found)
+    has_account &= not lead or bool(lead[-1].account) or lead[-1].rank == "level"
     return [
-        *heading(run, gate=gate),
-        *answer.opening(run, found),
-        *results(run, found, most_rows),
+        *heading(run),
+        *answer.opening(found),
+        *results(found, most_rows),
         *effects.fit_blocks([Side(run.name, [run])], {}, most_rows and _MOST_FITS),
-        *(
-            failure
-            or findings.tables(
-                run,
-                lead,
-                most=int(
-                    found.has_one_question
-                    and (not lead or bool(lead[-1].account) or lead[-1].rank == "level")
-                ),
-                most_rows=_MOST_PARTS,
-            )
-        ),
-        *findings.listed(found.findings, causes=_TOP_CAUSES, points=1, said=lead),
+        *findings.tables(found, lead, most=int(has_account), most_rows=_MOST_PARTS),
+        *findings.listed(found, everything=False, most=_TOP_CAUSES, said=lead),
         Heading(f"Run: {run.folder.path}"),
     ]
 
 
-def explanation(run: StoredRun, found: Survey, *, points: int | None, level: int = 1) -> list[Block]:
-    """With `points` None, every finding and every account."""
-    if run.is_watched:
-        return _of_a_program(run, found, everything=points is None)
+def explanation(found: Survey, *, everything: bool) -> list[Block]:
+    if found.run.is_watched:
+        parts = watched.opening(found, everything=everything), watched.tables(found, everything=everything)
+        return [*heading(found.run), *parts[0], *parts[1]]
     return [
-        *heading(run, level, gate=gate_of(run)),
-        *answer.opening(run, found),
-        *findings.tables(run, found.findings, most=points and _MOST_ACCOUNTS, most_rows=2 * _MOST_PARTS),
-        *findings.listed(found.findings, points=points, said=answer.leading(found)),
+        *heading(found.run),
+        *answer.opening(found),
+        *findings.tables(
+            found, found.findings, most=None if everything else _MOST_ACCOUNTS, most_rows=2 * _MOST_PARTS
+        ),
+        *findings.listed(found, everything=everything, said=answer.leading(found)),
     ]
 
 
-def _of_a_program(run: StoredRun, found: Survey, *, everything: bool) -> list[Block]:
-    return [
-        *heading(run, gate=None),
-        *watched.opening(run, found, everything=everything),
-        *watched.tables(run, found, everything=everything),
-    ]
-
-
-def gate_of(run: StoredRun) -> Gate | None:
-    return judged(run) if run.header.fail_on else None
-
-
-def heading(run: StoredRun, level: int = 1, *, gate: Gate | None) -> list[Block]:
+def heading(run: StoredRun) -> list[Block]:
     header = run.header
     title = f"{header.sweep} on {run.hardware}" + (f" ({header.label})" if header.label else "")
     blocks: list[Block] = [
-        Heading(title, level),
-        *(gates.verdict_blocks(run, gate) if gate else []),
+        Heading(title, 1),
+        *(verdict_blocks(run, gate_of(run)) if header.fail_on else []),
         *([Note(header.description)] if header.description else []),
     ]
     if run.partial and run.is_watched:
@@ -108,34 +83,18 @@ def heading(run: StoredRun, level: int = 1, *, gate: Gate | None) -> list[Block]
         blocks.append(Note(f"No GPU was used: these are CPU times.{copies}", warning=True))
         if run.machine and run.machine.gpu_problem:
             blocks.append(Note(run.machine.gpu_problem, warning=True))
-    return blocks + [Note(f"Warning: {text}", warning=True) for text in run.warnings]
+    return blocks + [Note(f"Warning: {text}", warning=True) for text in doubts.warnings(run)]
 
 
-def results(run: StoredRun, found: Survey, most_rows: int | None) -> list[Block]:
-    measured = run.measured
-    blocks: list[Block] = []
-    if measured:
-        blocks += point_table.blocks(run, found, most_rows)
-        blocks += _disagreements(run, found) + _imprecision(run) + _kernels(run, measured)
+def results(found: Survey, most_rows: int | None) -> list[Block]:
+    run, blocks = found.run, list[Block]()
+    if run.measured:
+        blocks += point_table.blocks(found, most_rows) + _imprecision(run) + _kernels(run, run.measured)
     return blocks + _not_measured(run.results) + conditions(run)
 
 
-def _disagreements(run: StoredRun, found: Survey) -> list[Block]:
-    names = cases.varying([row.point for row in run.results])
-    rows = [row for row in run.measured if row.key in found.disagreeing]
-    blocks: list[Block] = [
-        Note(
-            f"{clipped(labels.label(row.point, names, row.stage), 80)}: {answer.disagreement(found.disagreeing[row.key])}."
-        )
-        for row in rows[:_MOST_REASONS]
-    ]
-    return blocks + [Note(f"So do those of {len(rows) - _MOST_REASONS:,} more points.")] * (
-        len(rows) > _MOST_REASONS
-    )
-
-
 def _imprecision(run: StoredRun) -> list[Block]:
-    if run.partial or not run.header.precision or not (margins := precision.margins_missed(run)):
+    if run.partial or not run.header.precision or not (margins := gate.margins_missed(run)):
         return []
     text = f"The time was up before precision={run.header.precision * 100:g}% was reached"
     widest = f"{'the widest interval' if len(margins) > 1 else 'the interval'} is ±{max(margins):.1%}"

@@ -1,109 +1,101 @@
 """A watched program: where a typical step goes, its slow steps, and what has changed between two runs."""
 
-from gpuexp.analysis import thresholds
-from gpuexp.analysis.account.difference import costliest, rows_by, total_ns
-from gpuexp.analysis.compare.comparison import Comparisons
-from gpuexp.analysis.findings.survey import Survey
-from gpuexp.analysis.findings.watched import Loop
-from gpuexp.analysis.words import counted, listed, place_text, signed_time_text, time_text
-from gpuexp.model.account import ON_THE_DEVICE, Entry, Place
+from gpuexp.analysis.compare.pairs import Pair
+from gpuexp.analysis.symptoms.stalls import VISIBLE_NS
+from gpuexp.model.account import ON_THE_DEVICE, Entry
 from gpuexp.model.finding import Finding
+from gpuexp.reporting import findings
 from gpuexp.reporting.blocks import Block, Heading, Item, Note, Table, clipped
-from gpuexp.store.run import StoredRun
+from gpuexp.reporting.compared import Comparisons
+from gpuexp.reporting.survey import Figures, Survey
+from gpuexp.reporting.why import why
+from gpuexp.reporting.words import both_times, change_against, counted, listed, signed_time_text, time_text
+from gpuexp.trace.difference import costliest, rows_by, total_ns
 
 _SOURCES = {
     "named": "as you named them",
-    "optimizer": "by the optimizer",
-    "loader": "by the data loader",
-    "module": "by the outermost module",
+    "optimizer": "each ending with the optimizer's step",
+    "loader": "one for each batch",
+    "module": "one for each call of the model",
 }
 _NAMED_SHARE, _LIMITING_SHARE, _LINE_SHARE = 0.03, 0.25, 0.01
+# Average steps are compared too if they have changed by this much more than typical ones.
+_NAMED_CHANGE = 0.1
 _MOST_KINDS, _MOST_LINES = 8, 8
-_CLEAR_PART_FACTOR = 4
 _HOW_TO_NAME = "To name them, add step=FUNCTION or step=FILE:LINE ahead of the script."
 
 
-def opening(run: StoredRun, found: Survey, *, everything: bool = False) -> list[Block]:
-    if not (loop := found.loop) or not loop.total_ns:
+def opening(found: Survey, *, everything: bool = False) -> list[Block]:
+    run, figures = found.run, found.figures
+    if not figures.total_ns:
         return [Note("No step has been recorded.")]
-    if loop.source == "nothing" and (warning := run.measured[0].warning or "").startswith(
-        "the program ended"
-    ):
-        return [Note(f"Before its first step, {warning}")]
-    if loop.source == "nothing":
-        top = costliest(each for account in run.accounts.values() for each in account.steady if each.where)
-        where = f" The costliest line is {top.where}, with {time_text(top.wall_ns)}." if top else ""
-        text = f"No steps were found in {time_text(run.measured[0].wall_ns)}: no optimizer, data loader or module ran"
-        return [Note(f"{text} outside compiled code.{where} {_HOW_TO_NAME}")]
+    if figures.outcome.steps_from == "nothing":
+        return [Note(_without_steps(found))]
     kinds = [each for each in found.findings if each.symptom != "first_call"]
-    kinds.sort(key=lambda each: (each.rank != "difference", each.symptom == "shift", -each.lost_ns))
-    blocks: list[Block] = [Note(f"{_typical(run, loop)} {_limit(run, loop)}")]
-    blocks += [_said(each, loop) for each in kinds[: None if everything else _MOST_KINDS]]
+    blocks: list[Block] = [Note(f"{_typical(found)} {_bottleneck(found)}".strip())]
+    blocks += [_said(each, figures) for each in kinds[: None if everything else _MOST_KINDS]]
     if len(kinds) > _MOST_KINDS and not everything:
-        blocks.append(Note(f"{len(kinds) - _MOST_KINDS} smaller kinds are left out; --all prints them."))
-    blocks += [Note(_without_stalls(run))] * (not any(each.symptom == "spikes" for each in kinds))
+        blocks.append(Note(f"{len(kinds) - _MOST_KINDS} smaller findings are left out; --all prints them."))
+    whole = run.measured[-1]
+    if not any(each.symptom == "spikes" for each in kinds):
+        is_even = (whole.wall_max_ns or 0) < whole.wall_ns + max(whole.wall_ns, VISIBLE_NS)
+        slowest = f"The slowest step took {time_text(whole.wall_max_ns)}, but slow steps add up to little."
+        blocks.append(Note("No step was much slower than the others." if is_even else slowest))
     firsts = [each for each in found.findings if each.symptom == "first_call"]
-    if top_first := max(firsts, key=lambda each: each.excess_ns, default=None):
-        place = f" at {top_first.where}" * bool(top_first.where)
-        cause = f" ({top_first.cause})" * (top_first.cause != "unexplained")
-        blocks.append(
-            Note(
-                f"The first step took {time_text(run.measured[-1].first_ns)}, most of all in {top_first.stage}{place}{cause}."
-            )
-        )
+    if first := max(firsts, key=lambda each: each.excess_ns, default=None):
+        blocks.append(Note(first.evidence))
     return blocks
 
 
-def _without_stalls(run: StoredRun) -> str:
-    whole = run.measured[-1]
-    if (whole.wall_max_ns or 0) < whole.wall_ns + max(whole.wall_ns, thresholds.STEP_STALL_NS):
-        return "No step was much slower than the others."
-    return f"The slowest step took {time_text(whole.wall_max_ns)}, but no kind of slow step adds up to much."
+def _without_steps(found: Survey) -> str:
+    if exception := found.figures.outcome.exception:
+        return f"The program ended with {exception} before its first step."
+    top = costliest(each for account in found.run.accounts.values() for each in account.steady if each.where)
+    where = f" The costliest line is {top.where}, with {time_text(top.wall_ns)}." if top else ""
+    text = f"No steps were found in {time_text(found.run.measured[0].wall_ns)}: no optimizer, data loader or module ran"
+    return f"{text} outside compiled code.{where} {_HOW_TO_NAME}"
 
 
-def _typical(run: StoredRun, loop: Loop) -> str:
-    *stages, whole = run.measured
-    ranks = f" on each of {whole.processes} ranks" * (whole.processes > 1)
+def _typical(found: Survey) -> str:
+    *stages, whole = found.run.measured
     parts = [
         f"{each.stage} {time_text(each.wall_ns)}"
         for each in sorted(stages, key=lambda each: -each.wall_ns)
         if each.wall_ns > _NAMED_SHARE * whole.wall_ns
     ]
-    found = f"{counted(loop.steps, 'step')}{ranks} {'was' if loop.steps == 1 else 'were'} found {_SOURCES[loop.source]}"
+    ranks = f" on each of {whole.processes} ranks" * (whole.processes > 1)
+    steps = f"It ran {counted(found.figures.steps, 'step')}{ranks}, {_SOURCES[found.figures.outcome.steps_from or 'named']}."
     return (
-        f"A typical step takes {time_text(whole.wall_ns)}{f': {listed(parts)}' * (len(stages) > 1)}. {found}."
+        f"A typical step takes {time_text(whole.wall_ns)}{f': {listed(parts)}' * (len(stages) > 1)}. {steps}"
     )
 
 
-def _limit(run: StoredRun, loop: Loop) -> str:
-    whole_ns = loop.whole_ns or 1
-    data = loop.total_ns.get("data", 0) / whole_ns
-    lost = f"{'It loses' if data >= 0.005 else 'It loses under'} {max(data, 0.01):.0%} of its time to data."
-    if data > _LIMITING_SHARE:
-        return f"Data limits it. {lost}"
-    lost *= "data" in loop.total_ns
-    if not run.measured[0].point.on_gpu:
-        return f"It runs on the CPU alone. {lost}".strip()
-    queued = sum(each for stage, each in loop.queued_ns.items() if stage != "total") / whole_ns
+def _share(figures: Figures, time_ns: float) -> float:
+    """Of the time of all steps after the first."""
+    return min(1, time_ns / (figures.total_ns.get("total") or 1))
+
+
+def _bottleneck(found: Survey) -> str:
+    figures = found.figures
+    if (data := _share(figures, figures.total_ns.get("data", 0))) > _LIMITING_SHARE:
+        return f"Loading data is the bottleneck: it takes {data:.0%} of the time."
+    waits = f" Waiting for data takes {data:.0%} of the time." * (data >= _NAMED_SHARE)
+    if not found.run.measured[0].point.on_gpu:
+        return f"It uses no GPU.{waits}"
+    queued = _share(figures, sum(each for stage, each in figures.queued_ns.items() if stage != "total"))
     if queued > 0.5:
-        limit = f"The device limits it: for {queued:.0%} of the time, it was still at work when the host moved on."
-    else:
-        limit = "The host limits it, or waits for the device within a part:"
-        limit += f" the device had caught up after {1 - queued:.0%} of the time."
-    return f"{limit} {lost}".strip()
+        return f"The GPU is the bottleneck: the CPU runs ahead of it for {queued:.0%} of the time.{waits}"
+    return f"The CPU does not run ahead of the GPU: either it is the bottleneck, or it keeps waiting for results.{waits}"
 
 
-def _said(finding: Finding, loop: Loop) -> Item:
-    cost = f"{time_text(finding.lost_ns)} in all, {finding.lost_ns / (loop.whole_ns or 1):.0%} of the time"
-    stage = f" in {finding.stage}" * (finding.stage not in ("total", finding.cause))
-    title = f"{finding.cause}{stage}" + f": {cost}" * (
-        finding.symptom in ("spikes", "level") and finding.rank != "difference"
-    )
-    return Item(title, [finding.evidence, f"What to do: {finding.advice}"])
+def _said(finding: Finding, figures: Figures) -> Item:
+    cost = f": {_share(figures, finding.lost_ns):.0%} of the time ({time_text(finding.lost_ns)} in all)"
+    title = finding.cause + cost * (finding.symptom in ("spikes", "level"))
+    return Item(title, [finding.evidence, *findings.advice(finding.advice)])
 
 
 def _outer_line(entries: list[Entry]) -> str | None:
-    """One that holds the whole loop, such as `trainer.train()`. The library's functions below it say more."""
+    """Finds a line that holds the whole loop, such as `trainer.train()`. The table splits it by library function."""
     for row in rows_by(lambda each: each.where, entries, [])[:1]:
         if len({each.stage for each in row.ours}) > 2 and row.gain_ns > total_ns(entries) / 2:
             return row.top.where
@@ -117,11 +109,12 @@ def _line_text(entry: Entry, outer: str | None) -> str:
     return f"{entry.where} > {str(entry.via).partition(' in ')[0]}" if is_split else str(entry.where)
 
 
-def tables(run: StoredRun, found: Survey, *, everything: bool = False) -> list[Block]:
-    if not (loop := found.loop) or not run.measured:
+def tables(found: Survey, *, everything: bool = False) -> list[Block]:
+    if not (run := found.run).measured:
         return []
+    has_steps = found.figures.outcome.steps_from != "nothing"
     on_gpu, blocks = run.measured[0].point.on_gpu, list[Block]()
-    if loop.source != "nothing":
+    if has_steps:
         rows = [
             [
                 each.stage,
@@ -129,12 +122,12 @@ def tables(run: StoredRun, found: Survey, *, everything: bool = False) -> list[B
                 *[time_text(each.call_ns)] * on_gpu,
                 time_text(each.wall_p99_ns),
                 time_text(each.wall_max_ns),
-                f"{loop.total_ns[each.stage] / (loop.whole_ns or 1):.0%}",
+                f"{_share(found.figures, found.figures.total_ns[each.stage]):.0%}",
             ]
             for each in run.measured
         ]
         blocks.append(
-            Table(["part", "median", *["on the host"] * on_gpu, "p99", "slowest", "of all time"], rows)
+            Table(["part", "median", *["CPU time"] * on_gpu, "p99", "slowest", "of all time"], rows)
         )
     account = run.accounts.get(run.measured[-1].key)
     entries = account.steady if account else []
@@ -157,48 +150,44 @@ def tables(run: StoredRun, found: Survey, *, everything: bool = False) -> list[B
         headers = [
             "line",
             *["part"] * bool(shown[0].top.stage),
-            "time" if loop.source == "nothing" else "in a mean step",
+            "in an average step" if has_steps else "time",
             "share",
         ]
         blocks += [
-            Heading("Time by line, from a look every 10 ms", 3),
+            Heading("Time by line (sampled every 10 ms)", 3),
             Table(headers, cells, len(headers) - 2),
         ]
     return blocks
 
 
 def change(result: Comparisons, names: dict[str, str]) -> list[Block]:
-    """By mean steps, which hold the stalls too."""
+    """For each later run: how a typical step has changed, the part that changed most, and what slow steps add."""
     blocks: list[Block] = []
-    first, *others = result.machines
-    for side in others:
-        theirs, ours = (each.runs[0].accounts.get(each.runs[0].measured[-1].key) for each in (first, side))
-        if not (theirs and ours):
-            continue
-        gap_ns, verdicts = (
-            total_ns(ours.steady) - total_ns(theirs.steady),
-            {each.stage: each.verdict for each in result if each.candidate == side.name},
-        )
-        order = (ours.steady, theirs.steady)[:: 1 if gap_ns > 0 else -1]
-        largest, *rest = parts = rows_by(lambda each: each.stage, *order)
-        # A few long stalls, such as a disk's, can outweigh a part that has changed in every step.
-        judged = (each for each in parts if verdicts.get(each.top.stage) in ("faster", "slower"))
-        clear = next((each for each in judged if each.gain_ns > largest.gain_ns / _CLEAR_PART_FACTOR), None)
-        part = clear or largest
-        line = rows_by(lambda each: each.where, part.ours, part.theirs)[0]
-        text = f"A mean step takes {time_text(total_ns(ours.steady))} in {names[side.name]},"
-        text += f" against {time_text(total_ns(theirs.steady))} in {names[first.name]}."
-        text += " The part" if part is largest else " Of the parts with a verdict, the one"
-        text += f" that changed most is {part.top.stage or 'the whole'},"
-        text += f" by {signed_time_text(part.gain_ns if gap_ns > 0 else -part.gain_ns)}"
-        text += (
-            f", mostly {place_text(Place(line.top.where))}."
-            if line.top.where and line.gain_ns > part.gain_ns / 2
-            else "."
-        )
-        is_far = part.gain_ns > sum(abs(each.gain_ns) for each in rest) and part.gain_ns > total_ns(
-            part.theirs
-        )
-        doubt = " That is within what two runs of one program differ by." * (not clear and not is_far)
-        blocks.append(Note(text + doubt))
+    for name in dict.fromkeys(each.candidate for each in result):
+        own = [at for at, each in enumerate(result) if each.candidate == name]
+        pair, ours, theirs = result.pairs[own[-1]], names[name], names[result[0].baseline]
+        times = both_times(pair.times_ns[1], pair.times_ns[0], pair.ratio.value)
+        verdicts = {
+            "same": f"as fast as in {theirs}",
+            "inconclusive": f"not clearly different from one in {theirs}",
+        }
+        verdict = verdicts.get(pair.verdict, change_against(pair.ratio.value, f"in {theirs}"))
+        blocks.append(Note(f"A typical step in {ours} is {verdict}{times}."))
+        if clear := [at for at in own[:-1] if result.pairs[at].stands_out and pair.clock == "wall"]:
+            blocks += why(result, max(clear, key=lambda at: result.pairs[at].gap_ns))[:1]
+        blocks += _change_of_means(pair)
     return blocks
+
+
+def _change_of_means(pair: Pair) -> list[Block]:
+    before, after = pair.runs[0].account_of(pair.baseline), pair.runs[1].account_of(pair.candidate)
+    if not (before and after):
+        return []
+    ours_ns, theirs_ns = total_ns(after.steady), total_ns(before.steady)
+    if abs(ours_ns - theirs_ns - (pair.times_ns[1] - pair.times_ns[0])) <= _NAMED_CHANGE * theirs_ns:
+        return []
+    rows = rows_by(lambda each: (each.stage, each.where), after.steady, before.steady)
+    row = rows[0 if ours_ns > theirs_ns else -1]
+    text = f"With slow steps and validation, the average step takes {time_text(ours_ns)} against {time_text(theirs_ns)}."
+    where = f", at {row.top.where}" * bool(row.top.where)
+    return [Note(f"{text} The largest change is {signed_time_text(row.gain_ns)} in {row.top.stage}{where}.")]

@@ -1,6 +1,7 @@
 """Hands a run's shards to a Hydra launcher, once for each partition."""
 
 import copy
+import functools
 import queue
 import threading
 from dataclasses import replace
@@ -16,8 +17,8 @@ from gpuexp.model.errors import BadInput, Stopped
 from gpuexp.model.plan import Plan
 from gpuexp.plan.planning import settled
 from gpuexp.plan.schedule import waves
-from gpuexp.reporting.progress import Reporter
 from gpuexp.runner.locks import sole_writer
+from gpuexp.runner.progress import Progress
 from gpuexp.runner.shard import path_word, run_shard
 from gpuexp.store import writer
 from gpuexp.store.folder import Folder
@@ -41,18 +42,19 @@ def create(plan: Plan, text: str, partitions: list[str]) -> dict[Path, str | Non
     return targets
 
 
-def launch(context: HydraContext, config: DictConfig, plan: Plan, targets: dict[Path, str | None]) -> None:
+def launch(
+    context: HydraContext, config: DictConfig, plan: Plan, targets: dict[Path, str | None], progress: Progress
+) -> None:
     likely = plan if plan.groups else settled(plan, "cuda")
     count = min(plan.settings.shards or min(len(waves(likely)), _MOST_AUTOMATIC_SHARDS), len(likely.groups))
     results: queue.SimpleQueue[tuple[Path, Exception | None]] = queue.SimpleQueue()
-    reporter = Reporter()
     for path, partition in targets.items():
-        launcher = _launcher(context, config, Folder(path), partition)
+        launcher = _launcher(context, config, Folder(path), partition, progress)
         # A launcher waits for its jobs, and partitions must not wait for each other.
         threading.Thread(
             target=_wait_for, args=(launcher, Folder(path), next(iter(targets)), count, results), daemon=True
         ).start()
-        reporter.say(f"Launching {count} shard(s){f' on {partition}' if partition else ''} for {path}")
+        progress.launching(count, partition, path)
     try:
         errors = dict(results.get() for _ in targets)
     except (KeyboardInterrupt, Stopped):
@@ -67,7 +69,9 @@ def launch(context: HydraContext, config: DictConfig, plan: Plan, targets: dict[
             raise Stopped(f"{cause} (the jobs' logs are in {Folder(path).scratch})", path)
 
 
-def _launcher(context: HydraContext, config: DictConfig, folder: Folder, partition: str | None) -> Launcher:
+def _launcher(
+    context: HydraContext, config: DictConfig, folder: Folder, partition: str | None, progress: Progress
+) -> Launcher:
     config = copy.deepcopy(config)
     jobs = str(folder.scratch.absolute() / "jobs")
     with open_dict(config):
@@ -77,7 +81,9 @@ def _launcher(context: HydraContext, config: DictConfig, folder: Folder, partiti
         if partition:
             config.hydra.launcher.partition = partition
     try:
-        return Plugins.instance().instantiate_launcher(context, run_shard, config)
+        return Plugins.instance().instantiate_launcher(
+            context, functools.partial(run_shard, type(progress)), config
+        )
     except InstantiationException as error:
         raise BadInput(f"hydra/launcher: {str(error).strip().splitlines()[0]}") from None
 

@@ -6,7 +6,6 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from gpuexp.model import code
 from gpuexp.model.axes import VERSION_AXES
 from gpuexp.model.errors import BadInput
 from gpuexp.model.machine import Machine
@@ -30,17 +29,8 @@ def interpreter_of(name: str | None) -> str:
     raise BadInput(f"python: '{name[:200]}' is neither an interpreter nor a virtual environment's folder.")
 
 
-def _leading_imports(point: Point) -> tuple[tuple[str, tuple[str, ...]], ...]:
-    """Only where nothing of the user's runs before them, and no checkout can stand in for a library."""
-    if not point.setup or point.op != "snippet" or point.builds or point.rev:
-        return ()
-    if point.is_harmless:  # so nothing that it does first can matter to an import
-        return (("torch._dynamo", ()),) * code.makes_optimizer(point.setup)
-    return code.leading_imports(point.setup)
-
-
 class Environments:
-    """Of one plan's points."""
+    """Gives each point of a plan the `WorkerSpec` that it runs under."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan, self._checkouts = plan, Checkouts(plan.commits)
@@ -59,22 +49,13 @@ class Environments:
         if not CAN_FORK or (may_spawn and self._plan.is_spawned(point)):
             return replace(spec, spawn=True)
         preload = self._preloads and self._preloads.get((key, point.setup_key))
-        if not preload and _leading_imports(point):
-            preload = self._completed(point, Preload())
         return replace(spec, preload=preload) if preload else spec
 
     def learn(self, point: Point, preload: Preload) -> None:
         """Later workers for the same code start with the libraries that its setup has imported."""
-        self._preloads.setdefault((point.process_key, point.setup_key), self._completed(point, preload))
-
-    def _completed(self, point: Point, preload: Preload) -> Preload:
         values = tuple(each for each in point.process_values if each[0] not in ("device", *VERSION_AXES))
-        return replace(
-            preload,
-            process_values=values,
-            leading=_leading_imports(point),
-            timeout_s=self._plan.settings.timeout,
-        )
+        preload = replace(preload, process_values=values, timeout_s=self._plan.settings.timeout)
+        self._preloads.setdefault((point.process_key, point.setup_key), preload)
 
     def close(self) -> None:
         self._checkouts.close()

@@ -5,7 +5,7 @@ import functools
 import os
 import threading
 import time
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Container
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
 from gpuexp.model.errors import Stopped
@@ -17,13 +17,13 @@ from gpuexp.model.sink import Origin, PointSamples, SampleSink
 from gpuexp.model.tasks import Measure
 from gpuexp.plan import cost, schedule
 from gpuexp.plan.capability import skip_reason
-from gpuexp.reporting.progress import Reporter
-from gpuexp.runner import room, sources, stopping, turns
+from gpuexp.runner import sources, stopping, turns
 from gpuexp.runner.environments import Environments, machine_for
 from gpuexp.runner.interpreter import CAN_HOLD
 from gpuexp.runner.log import RunLog
-from gpuexp.runner.machine import turn_on
+from gpuexp.runner.machine import locked_device
 from gpuexp.runner.piece import Attempt, measure_pieces
+from gpuexp.runner.progress import Progress
 from gpuexp.runner.spec import WorkerSpec
 from gpuexp.runner.tracing import Tracing
 from gpuexp.runner.workers import Pool, Workers
@@ -50,22 +50,20 @@ class Execution:
         machine: Machine,
         environments: Environments,
         workers: Workers,
-        reporter: Reporter,
+        progress: Progress,
     ) -> None:
         self.writer, self.plan, self.folder = writer, writer.plan, writer.folder
-        self.machine, self.environments, self.workers, self.reporter = (
+        self.machine, self.environments, self.workers, self.progress = (
             machine,
             environments,
             workers,
-            reporter,
+            progress,
         )
         self.sink: SampleSink = FolderSink(self.folder, writer.run_id)
         self.log = workers.log = RunLog(self.folder)
         self._storing = threading.Lock()
         # The groups whose workers cannot be alive beside the others': for lack of memory, or as one waits for another.
         self._crowded: set[int] = set()
-        # By group: how many workers may wait with the card open while it is measured.
-        self._room: dict[int, int] = {}
 
     def run(self, groups: Container[int] | None = None) -> None:
         groups = range(len(self.plan.groups)) if groups is None else groups
@@ -82,17 +80,17 @@ class Execution:
         ]
         self.log(f"run {self.writer.run_id}: {sum(map(len, steps))} pieces to measure")
         seconds = cost.piece_seconds(self.plan)
-        self.reporter.begin(self.plan.name, {piece: seconds[piece.group] for step in steps for piece in step})
+        self.progress.begin(self.plan.name, {piece: seconds[piece.group] for step in steps for piece in step})
         try:
             with shared_files_lock(self.folder):
                 conform(self.folder)
             begun = time.monotonic()
             self._measure_all(steps)
             if self.plan.settings.is_adaptive:
-                stopping.measure_until_known(self.writer, groups, begun, self._add, self.reporter)
+                stopping.measure_until_known(self.writer, groups, begun, self._add, self.progress)
             self.writer.write_tables()
             measured_s = time.monotonic() - begun if steps else 0
-            Tracing(self.writer, self.machine, self.environments, self.workers, self.reporter).run(
+            Tracing(self.writer, self.machine, self.environments, self.workers, self.progress).run(
                 groups, measured_s
             )
         except BaseException as error:
@@ -106,7 +104,7 @@ class Execution:
                 raise Stopped(str(error) or "interrupted", self.folder.path) from None
             raise
         finally:
-            self.reporter.end()
+            self.progress.end()
 
     def _measure_all(self, steps: list[list[Piece]]) -> None:
         lanes: dict[int | None, list[list[Piece]]] = {}
@@ -133,48 +131,23 @@ class Execution:
         return self.environments.spec(self.plan.first_of(piece.group), may_spawn=True)
 
     def _measure(self, steps: list[list[Piece]], workers: Workers) -> None:
-        workers.log, at = self.log, 0
-        while at < len(steps):
-            coming = steps[at : at + _LOOK_AHEAD]
-            count = max(1, self._may_start_together(coming))
-            later = [self._spec(each) for step in coming[1:] for each in step if not self._is_skipped(each)]
-            self._measure_steps([dict.fromkeys(step) for step in coming[:count]], workers, later)
-            at += count
+        workers.log = self.log
+        for at, step in enumerate(steps):
+            coming = (each for later in steps[at + 1 : at + _LOOK_AHEAD] for each in later)
+            self._start_step(
+                dict.fromkeys(step),
+                workers,
+                [self._spec(each) for each in coming if not self._is_skipped(each)],
+            )
 
     def _add(self, step: stopping.Step) -> None:
-        self._measure_steps([step], self.workers, [])
+        self._start_step(step, self.workers, [])
 
-    def _may_start_together(self, steps: Sequence[Collection[Piece]]) -> int:
-        """How many of the first steps. A group's first process goes alone, and shows what memory it leaves."""
-        pieces: list[Piece] = []
-        for count, step in enumerate(steps):
-            pieces += step
-            if (
-                len(pieces)
-                > min(schedule.COMPANY_GROUPS, *(self._room.get(each.group, 0) for each in pieces))
-                or any(self._spec(each).spawn or each.group in self._crowded for each in step)
-                or self._device(pieces[-1]) != self._device(pieces[0])
-            ):
-                return count
-        return len(steps)
-
-    def _device(self, piece: Piece) -> str:
-        return self.plan.first_of(piece.group).device
-
-    def _measure_steps(self, steps: list[stopping.Step], workers: Workers, later: list[WorkerSpec]) -> None:
-        steps = list(map(_rotated, steps))
-        pieces = [piece for step in steps for piece in step]
-        if needed := [
-            self._spec(each) for each, only in steps[0].items() if self._task(each, only)[0].points
-        ]:
+    def _start_step(self, step: stopping.Step, workers: Workers, later: list[WorkerSpec]) -> None:
+        if needed := [self._spec(each) for each, only in step.items() if self._task(each, only)[0].points]:
             workers.prepare(needed, later)
-        with contextlib.ExitStack() as held:
-            held.enter_context(turn_on(self.machine, self._device(pieces[0]), self.reporter))
-            if isinstance(workers, Pool) and self._may_start_together(steps):
-                specs = list(map(self._spec, pieces))
-                held.enter_context(workers.started_together(specs, self._device(pieces[0])))
-            for step in steps:
-                self._measure_step(step, workers)
+        with locked_device(self.machine, self.plan.first_of(next(iter(step)).group).device, self.progress):
+            self._measure_step(_rotated(step), workers)
 
     def _measure_step(self, step: stopping.Step, workers: Workers) -> None:
         tasks = {piece: self._task(piece, only) for piece, only in step.items()}
@@ -188,15 +161,12 @@ class Execution:
         attempts = measure_pieces(workers, jobs, in_turns)
         if any(attempt.was_crowded for attempt in attempts):
             self._crowded.update(piece.group for piece in step)
-        spare = room.idle_contexts([each for attempt in attempts for each in attempt.memory], memory_bytes)
         for attempt in attempts:
             sources.admit(self.folder, attempt.result.sources)
         for (piece, (_, skipped)), job, attempt in zip(tasks.items(), jobs, attempts, strict=True):
-            goes_on = any(each.status == "ok" for each in attempt.result.outcomes.values())
-            self._room.setdefault(piece.group, spare if goes_on else 0)
             attempt.result.outcomes |= skipped
             self._store(piece, attempt, workers.start_method(job.spec))
-            self.reporter.update(piece, 1)
+            self.progress.update(piece, 1)
 
     def _store(self, piece: Piece, attempt: Attempt, start_method: str) -> None:
         first, measured = self.plan.first_of(piece.group), attempt.result
@@ -218,7 +188,7 @@ class Execution:
             point = self.plan.points[index]
             shares.append(PointSamples(index, point.id, point.device, outcome, measured.calls.get(index, {})))
             if outcome.warning:
-                self.reporter.say(f"Warning: {outcome.warning}")
+                self.progress.warning(outcome.warning)
             if outcome.status == "failed" and outcome.reason:
                 self.log(f"point {point.id} failed: {outcome.reason.text}")
         with self._storing:
@@ -226,7 +196,7 @@ class Execution:
             self.writer.write_tables_if_due()
 
     def _watch(self, piece: Piece, fraction: float) -> None:
-        self.reporter.update(piece, min(fraction, 0.99))
+        self.progress.update(piece, min(fraction, 0.99))
 
     def _skip_reason(self, index: int) -> Reason | None:
         point = self.plan.points[index]

@@ -27,6 +27,7 @@ from gpuexp.plan.planning import make_plan
 from gpuexp.runner import local
 from gpuexp.runner.callables import op_name
 from gpuexp.runner.interpreter import Reply, Watch
+from gpuexp.runner.progress import Progress
 from gpuexp.runner.spec import WorkerSpec
 from gpuexp.worker.backends.cuda import callers_state_kept
 from gpuexp.worker.dispatch import perform
@@ -39,7 +40,6 @@ _NEEDS_WORKERS = (
     "fail_on",
     "isolation",
     "timeout",
-    "quickest_stream",
     "trace",
     "parallel",
     "shards",
@@ -62,9 +62,6 @@ class _InlineWorkers:
 
     def start_method(self, spec: WorkerSpec) -> str:
         return "inline"
-
-    def is_waiting(self, spec: WorkerSpec) -> bool:
-        return True
 
     def prepare(self, needed: list[WorkerSpec], later: list[WorkerSpec]) -> None:
         pass
@@ -150,7 +147,9 @@ def _by_variant(timed: Any) -> dict[str | None, Callable[..., Any]]:
     return functions
 
 
-def measure(timed: Callable[..., Any] | Mapping[str, Callable[..., Any]], given: dict[str, Any]) -> Path:
+def measure(
+    timed: Callable[..., Any] | Mapping[str, Callable[..., Any]], given: dict[str, Any], progress: Progress
+) -> Path:
     functions = _by_variant(timed)
     for family in axes.FAMILIES:
         given |= {f"{family}.{name}": value for name, value in given.pop(family, {}).items()}
@@ -172,4 +171,4 @@ def measure(timed: Callable[..., Any] | Mapping[str, Callable[..., Any]], given:
         merge([layer], [], overrides.parse(["processes=1", "trace=off", *words]), Project(Catalog()))
     )
     plan = replace(make_plan(experiment, Catalog()), is_inline=True)
-    return local.start(plan, experiment.to_yaml(omit=("out", "dry_run")), workers)
+    return local.start(plan, experiment.to_yaml(omit=("out", "dry_run")), progress, workers)

@@ -99,16 +99,10 @@ class Interpreter:
     def ask(self, message: object, timeout_s: float = START_SECONDS, watch: Watch | None = None) -> Reply:
         if failure := self.wait_until_ready():
             return Reply(failure)
-        self.tell(message)
-        return self.answer(timeout_s, watch)
-
-    def tell(self, message: object) -> None:
         if not isinstance(message, Reap):  # what the child printed last may say why it died
             self.output.lines.clear()
         with contextlib.suppress(OSError, ValueError):  # a worker that has died says so in its reply
             send(self._requests, packed(message))
-
-    def answer(self, timeout_s: float = START_SECONDS, watch: Watch | None = None) -> Reply:
         value = self._next_reply(timeout_s, watch)
         point = self._cells[Heartbeat.POINT]
         return Reply(value, None if point == NULL else point)

@@ -6,11 +6,9 @@ from pathlib import Path
 
 from gpuexp.model.machine import Machine
 from gpuexp.model.plan import Plan
-from gpuexp.reporting.progress import Reporter
 from gpuexp.runner import sources, superseding
 from gpuexp.runner.environments import Environments
 from gpuexp.runner.execution import Execution
-from gpuexp.runner.keeper import driver_kept_open
 from gpuexp.runner.locks import sole_writer
 from gpuexp.runner.machine import (
     calibrated,
@@ -19,34 +17,43 @@ from gpuexp.runner.machine import (
     settle,
     with_sources,
 )
+from gpuexp.runner.progress import Progress
 from gpuexp.runner.workers import Pool, Workers
 from gpuexp.store import writer
 from gpuexp.store.folder import Folder
 
 
-def start(plan: Plan, config: str, workers: Workers | None = None, *, like: Machine | None = None) -> Path:
+def start(
+    plan: Plan,
+    config: str,
+    progress: Progress,
+    workers: Workers | None = None,
+    *,
+    like: Machine | None = None,
+) -> Path:
     """With `like`, refuses a machine that differs from that record."""
-    return start_all([(plan, config)], workers, like=like)[0]
+    return start_all([(plan, config)], progress, workers, like=like)[0]
 
 
 def start_all(
-    sweeps: list[tuple[Plan, str]], workers: Workers | None = None, *, like: Machine | None = None
+    sweeps: list[tuple[Plan, str]],
+    progress: Progress,
+    workers: Workers | None = None,
+    *,
+    like: Machine | None = None,
 ) -> list[Path]:
     """Each plan comes with its config.yaml. All are checked and get their folders before the first is measured."""
     if sweeps[0][0].settings.out:
         writer.check_free(sweeps[0][0].settings.out)
-    reporter = Reporter()
     with contextlib.ExitStack() as held:
         environments = [held.enter_context(contextlib.closing(Environments(plan))) for plan, _ in sweeps]
-        held.enter_context(driver_kept_open(plan for plan, _ in sweeps))
         workers = held.enter_context(contextlib.closing(workers or Pool()))
-        writer.load_libraries()  # while torch is being imported
         checked = [
-            _checked(plan, like, own, workers, reporter)
+            _checked(plan, like, own, workers, progress)
             for (plan, _), own in zip(sweeps, environments, strict=True)
         ]
         machines = [
-            calibrated(machine, plan.points, plan.settings, workers, reporter) for plan, machine in checked
+            calibrated(machine, plan.points, plan.settings, workers, progress) for plan, machine in checked
         ]
         plans = [plan for plan, _ in checked]
         paths = writer.new_paths(plans, _hardware(plans[0], machines[0]))
@@ -54,37 +61,35 @@ def start_all(
         for each in created:
             held.enter_context(sole_writer(each.folder))
         for each, machine, own in zip(created, machines, environments, strict=True):
-            Execution(each, machine, own, workers, reporter).run()
+            Execution(each, machine, own, workers, progress).run()
     return paths
 
 
-def resume(folder: Folder) -> None:
-    reporter = Reporter()
+def resume(folder: Folder, progress: Progress) -> None:
     with sole_writer(folder), contextlib.ExitStack() as held:
         (run_id, stored_plan), stored = folder.read_plan(), folder.read_machine()
         environments = held.enter_context(contextlib.closing(Environments(stored_plan)))
-        held.enter_context(driver_kept_open([stored_plan]))
         workers = held.enter_context(contextlib.closing(Pool()))
-        plan, machine = _checked(stored_plan, stored, environments, workers, reporter)
+        plan, machine = _checked(stored_plan, stored, environments, workers, progress)
         if stored and stored_plan.groups:
             machine = replace(machine, devices=stored.devices)
         else:  # sent to a cluster, where no shard ever started
-            machine = calibrated(machine, plan.points, plan.settings, workers, reporter)
+            machine = calibrated(machine, plan.points, plan.settings, workers, progress)
             folder.write_machine(machine)
             folder.write_plan(run_id, plan)
         for draft in folder.scratch.glob("*.tmp"):
             draft.unlink()
         superseding.set_aside_begun_groups(folder, plan, range(len(plan.groups)))
-        Execution(writer.Writer(folder, run_id, plan), machine, environments, workers, reporter).run()
+        Execution(writer.Writer(folder, run_id, plan), machine, environments, workers, progress).run()
 
 
 def _checked(
-    plan: Plan, like: Machine | None, environments: Environments, workers: Workers, reporter: Reporter
+    plan: Plan, like: Machine | None, environments: Environments, workers: Workers, progress: Progress
 ) -> tuple[Plan, Machine]:
     machine = describe(workers, plan.points)
     if like:
         refuse_other_hardware(like, machine)
-    plan = settle(plan, machine, reporter)
+    plan = settle(plan, machine, progress)
     machine = with_sources(machine, plan, environments, workers)
     if like:
         sources.refuse_changes(like, machine)

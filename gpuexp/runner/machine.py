@@ -17,11 +17,11 @@ from gpuexp.model.tasks import Calibrate, Describe, Died, FindFunctions, Functio
 from gpuexp.model.work import precisions
 from gpuexp.plan.capability import check_devices, skip_reason
 from gpuexp.plan.planning import settled
-from gpuexp.reporting.progress import Reporter
-from gpuexp.runner import keeper, sources
+from gpuexp.runner import sources
 from gpuexp.runner.environments import Environments, interpreter_of, machine_for
 from gpuexp.runner.locks import device_lock
 from gpuexp.runner.piece import describe_failure
+from gpuexp.runner.progress import Progress
 from gpuexp.runner.spec import WorkerSpec
 from gpuexp.runner.workers import Pool, Workers
 from gpuexp.system import host
@@ -56,7 +56,7 @@ def describe(workers: Workers, points: Iterable[Point] = ()) -> Machine:
     return replace(_ask(workers, task, "start torch"), pythons=pythons)
 
 
-def settle(plan: Plan, machine: Machine, reporter: Reporter) -> Plan:
+def settle(plan: Plan, machine: Machine, progress: Progress) -> Plan:
     """Resolves `device=auto`, and checks that the devices are there."""
     had_auto = "auto" in plan.devices
     if not plan.groups:
@@ -67,8 +67,7 @@ def settle(plan: Plan, machine: Machine, reporter: Reporter) -> Plan:
         except BadInput as error:
             raise BadInput(f"with python={name}, {error}" if name else str(error)) from None
     if had_auto and not machine.gpus:
-        why = f"{machine.gpu_problem}\nSo no GPU is used" if machine.gpu_problem else "No CUDA GPU was found"
-        reporter.say(f"{why}: measuring on the CPU, where copies are host to host.")
+        progress.no_gpu(machine.gpu_problem)
     if not any(map(plan.settings.clocks_for, plan.points)):
         raise BadInput("clocks: the CPU has the wall clock only. Add wall to clocks.")
     return plan
@@ -106,19 +105,14 @@ def refuse_other_hardware(stored: Machine, machine: Machine) -> None:
             )
 
 
-def turn_on(machine: Machine, device: str, reporter: Reporter) -> AbstractContextManager[None]:
+def locked_device(machine: Machine, device: str, progress: Progress) -> AbstractContextManager[None]:
     """Held while a worker measures on the device."""
     gpu = machine.gpu(device)
-
-    def waiting() -> None:
-        keeper.let_go()  # the other one may be measuring a cold start
-        reporter.say(f"Waiting: another gpuexp is measuring on {device}.")
-
-    return device_lock(f"gpu-{gpu.uuid}" if gpu else "cpu", waiting)
+    return device_lock(f"gpu-{gpu.uuid}" if gpu else "cpu", lambda: progress.waiting_for(device))
 
 
 def calibrated(
-    machine: Machine, points: list[Point], settings: Settings, workers: Workers, reporter: Reporter
+    machine: Machine, points: list[Point], settings: Settings, workers: Workers, progress: Progress
 ) -> Machine:
     """With a floor for each default clock, and for any other that is asked for."""
     wanted = Settings(
@@ -128,12 +122,12 @@ def calibrated(
     for device in dict.fromkeys(point.device for point in points):
         own = [point for point in points if point.device == device and not skip_reason(point, machine)]
         task = Calibrate(device, tuple(wanted.clocks_for(Point({"device": device}))), precisions(own))
-        with turn_on(machine, device, reporter):
+        with locked_device(machine, device, progress):
             measured[device] = _ask(workers, task, f"use device={device}")
     return replace(machine, devices=measured)
 
 
-def inspected() -> Machine:
+def inspected(progress: Progress) -> Machine:
     """For `doctor`. A link shows its speed only under load, which a card that someone else is using is spared."""
     with contextlib.closing(Pool()) as workers:
         machine = describe(workers)
@@ -142,4 +136,4 @@ def inspected() -> Machine:
             for index, gpu in enumerate(machine.gpus)
             if not gpu.other_users and not build_lacks(gpu, machine.software.architectures)
         ]
-        return calibrated(machine, free, Settings(), workers, Reporter())
+        return calibrated(machine, free, Settings(), workers, progress)

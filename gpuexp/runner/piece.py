@@ -11,7 +11,6 @@ from gpuexp.model.privacy import anonymous
 from gpuexp.model.quantities import duration_text
 from gpuexp.model.reasons import Reason
 from gpuexp.model.tasks import Died, Hung, Measured, Poisoned, StateLeaks
-from gpuexp.model.turns import Memory
 from gpuexp.plan.schedule import COMPANY_GROUPS
 from gpuexp.runner.interpreter import Reply
 from gpuexp.runner.turns import Job, timeout_of
@@ -31,8 +30,6 @@ class Attempt:
         self.company: str | None = None
         # Whether a worker had to go without others, or run again without them, for lack of memory or for a lock.
         self.was_crowded = False
-        # Of each worker that ended well.
-        self.memory: list[Memory] = []
         self._hopeless = {index for index, outcome in task.known.items() if _may_do_better_alone(outcome)}
         self._suspects: set[int | None] = set()
         self._leaks = any(outcome.leaks for outcome in task.known.values())
@@ -65,7 +62,6 @@ class Attempt:
     def _take_outcomes(self, measured: Measured, *, is_shared: bool, in_company: bool) -> None:
         result = self.result
         result.sources |= measured.sources
-        self.memory.append(measured.memory)
         result.provenance, result.preload = (
             result.provenance or measured.provenance,
             result.preload or measured.preload,

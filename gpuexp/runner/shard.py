@@ -8,12 +8,12 @@ from omegaconf import DictConfig
 
 from gpuexp.model.plan import Plan
 from gpuexp.plan.schedule import companies, waves
-from gpuexp.reporting.progress import Reporter
 from gpuexp.runner import sources, superseding
 from gpuexp.runner.environments import Environments
 from gpuexp.runner.execution import Execution
 from gpuexp.runner.locks import host_lock, writer_lock
 from gpuexp.runner.machine import calibrated, describe, settle, with_sources
+from gpuexp.runner.progress import Progress
 from gpuexp.runner.workers import Pool
 from gpuexp.store.folder import Folder
 from gpuexp.store.writer import Writer, shared_files_lock
@@ -37,10 +37,10 @@ def _folder(word: str) -> Folder:
     return Folder(Path(os.fsdecode(bytes.fromhex(word[1:]))))
 
 
-def run_shard(config: DictConfig) -> None:
+def run_shard(kind: type[Progress], config: DictConfig) -> None:
     """Hydra's task function. A requeued job calls it again, and it goes on where that one stopped."""
     folder, index = _folder(config.shard.folder), config.shard.index
-    reporter = Reporter()
+    progress = kind()
     with contextlib.ExitStack() as held:
         held.enter_context(writer_lock(folder, f"shard{index}"))
         if not folder.read_plan()[1].settings.parallel:
@@ -50,18 +50,18 @@ def run_shard(config: DictConfig) -> None:
         environments = held.enter_context(contextlib.closing(Environments(plan)))
         workers = held.enter_context(contextlib.closing(Pool()))
         machine = describe(workers, plan.points)
-        plan = settle(folder.read_plan()[1], machine, reporter)
+        plan = settle(folder.read_plan()[1], machine, progress)
         machine = with_sources(machine, plan, environments, workers)
-        machine = calibrated(machine, plan.points, plan.settings, workers, reporter)
+        machine = calibrated(machine, plan.points, plan.settings, workers, progress)
         with shared_files_lock(folder):
             (run_id, stored_plan), stored = folder.read_plan(), folder.read_machine()
             if stored and stored_plan.groups:  # the first shard to get here decided what `auto` means
                 sources.refuse_changes(stored, machine)
-                plan = settle(stored_plan, machine, reporter)
+                plan = settle(stored_plan, machine, progress)
             else:
                 folder.write_machine(machine)
                 folder.write_plan(run_id, plan)
             folder.add_shard(index, machine)
         groups = groups_of(plan, index, config.shard.count)
         superseding.set_aside_begun_groups(folder, plan, groups, machine)
-        Execution(Writer(folder, run_id, plan), machine, environments, workers, reporter).run(groups)
+        Execution(Writer(folder, run_id, plan), machine, environments, workers, progress).run(groups)

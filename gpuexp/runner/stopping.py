@@ -3,11 +3,10 @@
 import time
 from collections.abc import Callable, Container
 
-from gpuexp.analysis.compare import precision
-from gpuexp.analysis.words import counted
+from gpuexp.analysis.compare import gate
 from gpuexp.model.plan import Piece
 from gpuexp.plan import schedule
-from gpuexp.reporting.progress import Reporter
+from gpuexp.runner.progress import Progress
 from gpuexp.store.folder import process_of
 from gpuexp.store.reader import open_run
 from gpuexp.store.writer import Writer
@@ -20,7 +19,7 @@ _MOST_PROCESSES = 999
 
 
 def measure_until_known(
-    writer: Writer, groups: Container[int], begun: float, measure: Callable[[Step], None], reporter: Reporter
+    writer: Writer, groups: Container[int], begun: float, measure: Callable[[Step], None], progress: Progress
 ) -> None:
     plan, folder = writer.plan, writer.folder
     own = set(filter(groups.__contains__, range(len(plan.groups)))) - folder.settled_groups()
@@ -36,10 +35,10 @@ def measure_until_known(
     is_on = bool(companies)
     while is_on:
         run, is_on = open_run(folder.path), False
-        more = {places[key]: count for key, count in precision.processes_to_add(run).items()}
+        more = {places[key]: count for key, count in gate.processes_to_add(run).items()}
         numbers = [1 + max(process_of(run.files[group][-1]) for group in company) for company in companies]
         if more:
-            reporter.status(f"adding processes for {counted(len(more), 'point')}")
+            progress.adding_processes(len(more))
         # Company by company for each process, so that all have gained some when the time is up.
         for turn in range(max(more.values(), default=0)):
             for at, company in enumerate(companies):

@@ -11,8 +11,8 @@ from gpuexp.model.errors import BadInput, Stopped
 from gpuexp.model.plan import Plan
 from gpuexp.plan import remarks
 from gpuexp.plan.planning import make_plan
-from gpuexp.reporting.progress import Reporter
 from gpuexp.runner import cluster, environments, local, revisions
+from gpuexp.runner.progress import Progress
 from gpuexp.store import writer
 from gpuexp.store.reader import load
 from gpuexp.store.watched import building
@@ -36,7 +36,7 @@ class _Sweep:
     out: str
 
 
-def _planned(words: list[str], catalog: Catalog, reporter: Reporter) -> _Sweep:
+def _planned(words: list[str], catalog: Catalog, progress: Progress) -> _Sweep:
     hydra = compose.setup(words, catalog)
     written = compose.experiment(hydra, words, catalog)
     experiment = interpolation.resolved(written)
@@ -49,16 +49,15 @@ def _planned(words: list[str], catalog: Catalog, reporter: Reporter) -> _Sweep:
         *remarks.of_exclusions(experiment, catalog, len(plan.points)),
         *(remarks.of_a_dry_run(plan) if plan.settings.dry_run else ()),
     ):
-        reporter.say(remark)
+        progress.remark(remark)
     return _Sweep(hydra, plan, experiment.to_yaml(omit=("out", "dry_run")), repr(written.chosen.get("out")))
 
 
 def run_overrides(
-    words: Sequence[str], config_dirs: Sequence[str] = (), config_name: str | None = None
+    words: Sequence[str], progress: Progress, config_dirs: Sequence[str] = (), config_name: str | None = None
 ) -> Swept:
     catalog, words = Catalog.for_command(words, config_dirs, config_name)
-    reporter = Reporter()
-    sweeps = [_planned(own, catalog, reporter) for own in overrides.by_sweep(words)]
+    sweeps = [_planned(own, catalog, progress) for own in overrides.by_sweep(words)]
     plans, hydra = [each.plan for each in sweeps], sweeps[0].hydra
     if (
         len(
@@ -78,14 +77,14 @@ def run_overrides(
         if plans[0].settings.dry_run:
             folders = []
         elif hydra_keys.uses_launcher(hydra.config):
-            folders = _launched(sweeps)
+            folders = _launched(sweeps, progress)
         else:
-            folders = local.start_all([(each.plan, each.text) for each in sweeps])
+            folders = local.start_all([(each.plan, each.text) for each in sweeps], progress)
     callbacks.on_multirun_end(config=hydra.config, config_name="config")
     return Swept(plans, folders)
 
 
-def _launched(sweeps: list[_Sweep]) -> list[Path]:
+def _launched(sweeps: list[_Sweep], progress: Progress) -> list[Path]:
     plans = [each.plan for each in sweeps]
     if len(plans) > 1:
         outs = map(str, writer.new_paths(plans, "cluster"))
@@ -99,7 +98,11 @@ def _launched(sweeps: list[_Sweep]) -> list[Path]:
     ]
     for each, own in zip(sweeps, targets, strict=True):
         cluster.launch(
-            internals.context(each.hydra.loader, each.hydra.config), each.hydra.config, each.plan, own
+            internals.context(each.hydra.loader, each.hydra.config),
+            each.hydra.config,
+            each.plan,
+            own,
+            progress,
         )
     return [path for own in targets for path in own]
 
@@ -115,7 +118,7 @@ def _stopping_whole(*, is_suite: bool, folder: Path | None = None) -> Iterator[N
         raise
 
 
-def resume(path: str, words: Sequence[str] = ()) -> list[Path]:
+def resume(path: str, progress: Progress, words: Sequence[str] = ()) -> list[Path]:
     if building.has_journals(watched := Path(path).expanduser()) and not words:
         with contextlib.suppress(OSError):  # on a full disk it stays as it is, and can still be read
             building.close(watched)
@@ -138,7 +141,8 @@ def resume(path: str, words: Sequence[str] = ()) -> list[Path]:
                     hydra.config,
                     folder.read_plan()[1],
                     targets,
+                    progress,
                 )
             else:
-                local.resume(folder)
+                local.resume(folder, progress)
     return [run.folder.path for run in runs]

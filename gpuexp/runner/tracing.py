@@ -4,17 +4,16 @@ import time
 from collections.abc import Container
 from dataclasses import replace
 
-from gpuexp.analysis.account.entries import entries_of
-from gpuexp.analysis.findings.requests import Wish, wishes
+from gpuexp.analysis.requests import Candidate, candidates
 from gpuexp.model.account import Traced
 from gpuexp.model.machine import Machine
 from gpuexp.model.reasons import OUT_OF_TIME
 from gpuexp.model.tasks import TraceCalls, Traces
-from gpuexp.reporting.progress import Reporter
 from gpuexp.runner import sources
 from gpuexp.runner.environments import Environments
-from gpuexp.runner.machine import turn_on
+from gpuexp.runner.machine import locked_device
 from gpuexp.runner.piece import describe_failure
+from gpuexp.runner.progress import Progress
 from gpuexp.runner.spec import WorkerSpec
 from gpuexp.runner.turns import timeout_of
 from gpuexp.runner.workers import Workers
@@ -23,11 +22,12 @@ from gpuexp.store.pieces import read_footer
 from gpuexp.store.reader import open_run
 from gpuexp.store.run import StoredRun
 from gpuexp.store.writer import Writer
+from gpuexp.trace.account import Untraced, entries_of
 
 # Tracing may add this share of a sweep's time, or these seconds. Both leave room for a wrong estimate.
 _SHARE, _LEAST_S = 0.12, 1.2
-# A process and its profiler, on a GPU and on the CPU; and an interpreter that has to import torch first.
-_GPU_START_S, _CPU_START_S, _IMPORT_S = 1.0, 0.1, 5
+# Starting a process and its profiler, on a GPU and on the CPU.
+_GPU_START_S, _CPU_START_S = 1.0, 0.1
 # No answer draws on more points than this.
 _MOST_POINTS = 16
 
@@ -41,11 +41,11 @@ class Tracing:
         machine: Machine,
         environments: Environments,
         workers: Workers,
-        reporter: Reporter,
+        progress: Progress,
     ) -> None:
         self._writer, self._plan, self._folder = writer, writer.plan, writer.folder
         self._spec_of = environments.spec
-        self._machine, self._workers, self._reporter = machine, workers, reporter
+        self._machine, self._workers, self._progress = machine, workers, progress
 
     def run(self, groups: Container[int], measured_s: float) -> None:
         plan, begun = self._plan, time.monotonic()
@@ -58,7 +58,7 @@ class Tracing:
         if plan.settings.trace == "off" or not left or is_done:
             return
         stored = open_run(self._folder.path)
-        wanted = wishes(stored, left)
+        wanted = candidates(stored, left)
         if plan.settings.trace == "all":
             wanted = [replace(each, request=replace(each.request, is_needed=True)) for each in wanted]
         deadline = begun + max(_LEAST_S, _SHARE * measured_s)
@@ -69,33 +69,28 @@ class Tracing:
         if by_group:
             self._writer.write_tables()
 
-    def _affordable(self, wanted: list[Wish], left_s: float) -> dict[int, list[Wish]]:
-        chosen: dict[int, list[Wish]] = {}
-        started: set[WorkerSpec] = set()
-        for rank, wish in enumerate(wanted):
-            point, cost_s = self._plan.first_of(wish.group), wish.cost_s
-            if wish.group not in chosen:
-                spec = self._spec_of(point).interpreter
-                cost_s += _GPU_START_S if point.on_gpu else _CPU_START_S
-                cost_s += _IMPORT_S * (spec not in started and not self._workers.is_waiting(spec))
-            if wish.request.is_needed or (cost_s < left_s and rank < _MOST_POINTS):
-                chosen.setdefault(wish.group, []).append(wish)
-                started.add(self._spec_of(point).interpreter)
+    def _affordable(self, wanted: list[Candidate], left_s: float) -> dict[int, list[Candidate]]:
+        chosen: dict[int, list[Candidate]] = {}
+        for rank, each in enumerate(wanted):
+            start_s = _GPU_START_S if self._plan.first_of(each.group).on_gpu else _CPU_START_S
+            cost_s = each.cost_s + start_s * (each.group not in chosen)
+            if each.request.is_needed or (cost_s < left_s and rank < _MOST_POINTS):
+                chosen.setdefault(each.group, []).append(each)
                 left_s -= cost_s
         return chosen
 
     def _trace(
-        self, stored: StoredRun, group: int, wanted: list[Wish], spec: WorkerSpec, deadline: float
+        self, stored: StoredRun, group: int, wanted: list[Candidate], spec: WorkerSpec, deadline: float
     ) -> None:
         plan = self._plan
         places = {plan.points[index].id: index for index in plan.groups[group]}
-        requests = {places[wish.key[0]]: wish.request for wish in wanted}
+        requests = {places[each.key[0]]: each.request for each in wanted}
         found = Traces()
         footers = [read_footer(self._folder.piece_file(each)) for each in plan.pieces_of(group)]
         # Points share a worker only if they did when they were measured.
         leaks = any(each.leaks for footer in footers for each in footer.outcomes.values())
         most = 1 if leaks else len(requests)
-        with turn_on(self._machine, plan.first_of(group).device, self._reporter):
+        with locked_device(self._machine, plan.first_of(group).device, self._progress):
             while waiting := [index for index in requests if index not in found.traced][:most]:
                 points = {index: plan.points[index] for index in waiting}
                 spare_s = deadline - time.monotonic()
@@ -107,12 +102,13 @@ class Tracing:
         traces = []
         for index, traced in found.traced.items():
             point, spans = plan.points[index], found.spans.get(index, [])
-            call_ns = {
-                each.stage: each.call_ns
+            own = (
+                each
                 for each in stored.measured
-                if each.key[:2] == (point.id, point.device)
-            }
-            entries = entries_of(spans, call_ns, closing_sync=point.closing_sync)
+                if each.key[:2] == (point.id, point.device) and each.wall.median_ns
+            )
+            untraced = {each.stage: Untraced(each.call_ns, each.wall_ns) for each in own}
+            entries = entries_of(spans, untraced, closing_sync=point.closing_sync)
             traces.append(accounts.PointTrace(point, traced, spans, entries))
             if traced.reason and traced.reason != OUT_OF_TIME:
                 self._workers.log(f"point {point.id} has no account: {traced.reason.text}")

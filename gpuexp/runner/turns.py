@@ -7,14 +7,17 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
+import psutil
+
 from gpuexp.model.axes import INPUT_AXES
 from gpuexp.model.tasks import Hung, Measure, TraceCalls
-from gpuexp.model.turns import Go, Paused, evened
-from gpuexp.runner import room
+from gpuexp.model.turns import CONTEXT_BYTES, Go, Memory, Paused, evened
 from gpuexp.runner.interpreter import Interpreter, Reply, Watch
 from gpuexp.runner.spec import WorkerSpec
 from gpuexp.runner.workers import Pool
 
+# Another worker starts only if this many times the largest one's memory is free.
+_MEMORY_FACTOR = 1.25
 # A worker is stuck if it does nothing for this long, plus so many times the longest turn so far.
 _PATIENCE_S, _PATIENCE_TURNS = 3, 2
 
@@ -33,6 +36,17 @@ def _own_wait_s(task: Measure | TraceCalls) -> float:
 def timeout_of(task: Measure | TraceCalls) -> float:
     """In seconds, with room for the waits that its points ask for."""
     return task.settings.timeout + _own_wait_s(task)
+
+
+def _fits_another(workers: list[Memory], limit_bytes: int) -> bool:
+    """Whether one more worker, as large as the largest so far, fits in CPU and GPU memory."""
+    if not workers:
+        return True
+    last, held = workers[-1], [each.host_bytes for each in workers]
+    if last.device_free_bytes is not None and last.device_free_bytes <= last.device_bytes + CONTEXT_BYTES:
+        return False
+    # In a container, the machine's free memory says nothing of the limit.
+    return min(psutil.virtual_memory().available, limit_bytes - sum(held)) > _MEMORY_FACTOR * max(held)
 
 
 class _Stuck(Exception):
@@ -77,7 +91,7 @@ def in_turns(pool: Pool, jobs: list[Job], memory_bytes: int) -> dict[Job, Reply]
 
     with contextlib.ExitStack() as alive, contextlib.suppress(_Stuck):
         for job in jobs:
-            if not room.fits_another([paused.memory for _, paused in waiting.values()], memory_bytes):
+            if not _fits_another([paused.memory for _, paused in waiting.values()], memory_bytes):
                 break
             turn(job, alive.enter_context(pool.worker(job.spec)), replace(job.task, in_turns=True))
         go = _paced_alike({job: paused for job, (_, paused) in waiting.items()})

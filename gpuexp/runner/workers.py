@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from gpuexp.model.errors import Stopped
-from gpuexp.model.processes import Enter, StartDevice
+from gpuexp.model.processes import Enter
 from gpuexp.model.tasks import Task
 from gpuexp.runner.interpreter import Forked, Interpreter, Reply, Spawned, Watch
 from gpuexp.runner.janitor import Janitor
@@ -23,8 +23,6 @@ class Workers(Protocol):
 
     def start_method(self, spec: WorkerSpec) -> str: ...
 
-    def is_waiting(self, spec: WorkerSpec) -> bool: ...
-
     def prepare(self, needed: list[WorkerSpec], later: list[WorkerSpec]) -> None: ...
 
     def ask(self, spec: WorkerSpec, task: Task, timeout_s: float, watch: Watch | None = None) -> Reply: ...
@@ -39,9 +37,7 @@ class Pool:
         self.log: Callable[[str], None] = lambda line: None
         self._idle: list[tuple[WorkerSpec, Interpreter]] = []
         self._at_work: list[Interpreter] = []
-        # Workers that have their card open, and are held until their task comes.
-        self._started: list[tuple[WorkerSpec, Interpreter]] = []
-        # Whose libraries cannot be loaded ahead of a fork.
+        # The specs whose libraries cannot be loaded ahead of a fork.
         self._refused: set[WorkerSpec] = set()
         self._closed = False
         self._janitor = Janitor()
@@ -54,9 +50,6 @@ class Pool:
 
     def _waiting(self, spec: WorkerSpec) -> Interpreter | None:
         return next((each for own, each in self._idle if own == spec and each.is_alive), None)
-
-    def is_waiting(self, spec: WorkerSpec) -> bool:
-        return self._waiting(spec.interpreter) is not None
 
     def prepare(self, needed: list[WorkerSpec], later: list[WorkerSpec]) -> None:
         """Starts the next workers' interpreters together, and returns when none is importing any more."""
@@ -109,7 +102,8 @@ class Pool:
         return server
 
     @contextlib.contextmanager
-    def _fresh(self, spec: WorkerSpec) -> Iterator[Interpreter]:
+    def worker(self, spec: WorkerSpec) -> Iterator[Interpreter]:
+        """A process that is ready for one task."""
         worker = self._server(spec)
         if spec.spawn or not worker.is_alive:
             self._idle = [(own, each) for own, each in self._idle if each is not worker]
@@ -117,6 +111,7 @@ class Pool:
             worker = Forked(worker)
         self._at_work.append(worker)
         try:
+            worker.ask(Enter(spec.import_path, spec.checkout))
             yield worker
         except BaseException:
             self.close()  # an interpreter may be in the middle of an answer
@@ -124,32 +119,6 @@ class Pool:
         finally:
             worker.close()
             self._at_work.remove(worker)
-
-    @contextlib.contextmanager
-    def started_together(self, specs: list[WorkerSpec], device: str) -> Iterator[None]:
-        """The next workers open the device side by side, which is over before any of them measures."""
-        with contextlib.ExitStack() as alive:
-            alive.callback(self._started.clear)
-            fresh = [(spec, alive.enter_context(self._fresh(spec))) for spec in specs]
-            self._started += [(spec, worker) for spec, worker in fresh if not worker.wait_until_ready()]
-            for _, worker in self._started:
-                worker.tell(StartDevice(device))
-            # A card in exclusive mode admits one of them, which would then keep every other out.
-            failures = [worker.answer().value for _, worker in self._started]
-            for _, worker in self._started:
-                worker.close() if any(failures) else worker.hold()
-            yield
-
-    @contextlib.contextmanager
-    def worker(self, spec: WorkerSpec) -> Iterator[Interpreter]:
-        """A process that is ready for one task."""
-        started = next((each for own, each in self._started if own == spec and each.is_alive), None)
-        self._started[:] = [(own, each) for own, each in self._started if each is not started]
-        with contextlib.closing(started) if started else self._fresh(spec) as worker:
-            if started:
-                worker.release()
-            worker.ask(Enter(spec.import_path, spec.checkout))
-            yield worker
 
     def ask(self, spec: WorkerSpec, task: Task, timeout_s: float, watch: Watch | None = None) -> Reply:
         with self.worker(spec) as worker:

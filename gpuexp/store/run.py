@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,13 +9,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from gpuexp.model.account import Account
+from gpuexp.model.account import Account, within
 from gpuexp.model.axes import FAMILIES
 from gpuexp.model.errors import BadInput
 from gpuexp.model.machine import Machine
 from gpuexp.model.outcome import Kernel
 from gpuexp.model.records import from_json
-from gpuexp.model.result import WATCHED, Key, Result, kept_cast_weights
+from gpuexp.model.result import WATCHED, Key, Result
 from gpuexp.model.settings import Settings
 from gpuexp.store import accounts, results, schema
 from gpuexp.store.folder import Folder
@@ -85,21 +84,6 @@ class StoredRun:
         return " + ".join(cards) or (f"CPU {' + '.join(cpus)}" if cpus else "no hardware yet")
 
     @property
-    def warnings(self) -> list[str]:
-        """Why some of its numbers may not be of what the user meant."""
-        texts = list(dict.fromkeys(result.warning for result in self.results if result.warning))
-        if any(kept_cast_weights(result.point, result.hardware) for result in self.measured):
-            texts.append(
-                "the release that measured flags.autocast here left out the casting of weights. Measure it again."
-            )
-        if any(result.in_turns is False for result in self.measured):
-            texts.append(
-                "some workers ran one after another, since they did not fit in memory together or one waited for another. "
-                "Their ratios are less sure."
-            )
-        return texts
-
-    @property
     def name(self) -> str:
         return self.header.label or self.hardware
 
@@ -110,7 +94,14 @@ class StoredRun:
     @cached_property
     def accounts(self) -> dict[Key, Account]:
         files = map(self.folder.account_file, self.traced_groups)
-        return {key: account for file in files for key, account in accounts.read_accounts(file).items()}
+        found = {key: account for file in files for key, account in accounts.read_accounts(file).items()}
+        # Earlier releases stored rows that could add up to more than the call. A watched step's are of its mean.
+        for result in (each for each in self.measured if each.key in found and not each.is_watched):
+            others = [each for each in found[result.key].entries if each.kind != "steady"]
+            found[result.key] = Account(
+                within(found[result.key].steady, result.wall_ns) + others, found[result.key].traced
+            )
+        return found
 
     def kernels_by_result(self) -> dict[Key, list[Kernel]]:
         found: dict[Key, list[Kernel]] = {}
@@ -120,14 +111,16 @@ class StoredRun:
             )
         return found
 
-    def groups(self) -> Iterator[list[tuple[Result, Samples]]]:
-        """Each group's measured points with their samples. One group is in memory at a time."""
-        members: dict[int, list[Result]] = {}
-        for result in self.measured:
-            members.setdefault(result.group, []).append(result)
-        for group, own in members.items():
-            samples = GroupSamples(self.files[group])
-            yield [(result, samples.of(result.point_id, result.stage)) for result in own]
+    def samples_of(self, result: Result) -> Samples:
+        return GroupSamples(self.files[result.group]).of(result.point_id, result.stage)
+
+    def account_of(self, result: Result) -> Account | None:
+        """Also for a result whose card has been renamed, for a comparison with another machine."""
+        return self.accounts.get((result.point_id, self._devices[result.group], result.stage))
+
+    @cached_property
+    def _devices(self) -> dict[int, str]:
+        return {result.group: result.point.device for result in self.results}
 
 
 @dataclass(repr=False)

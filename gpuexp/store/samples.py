@@ -71,7 +71,7 @@ class GroupSamples:
     def place_of(self, point_id: str) -> int:
         return self._places[point_id]
 
-    def company(self, process: int) -> str:
+    def cohort(self, process: int) -> str:
         """Equal for processes whose rounds were taken together."""
         return self._by_process[process].origin.company or self.files[0].stem
 

@@ -1,6 +1,5 @@
 """Makes a run's folder, and keeps its tables current while the sweep goes on."""
 
-import importlib
 import json
 import os
 import re
@@ -11,7 +10,6 @@ from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock
 
@@ -32,12 +30,6 @@ _REWRITE_SHARE = 0.02
 
 def slug(text: str) -> str:
     return re.sub(r"[^\w.]+", "-", text).strip("-.")[:60] or "run"
-
-
-def load_libraries() -> None:
-    """Those that the first tables need, for a caller who has to wait anyway. Arrow's first array imports pandas."""
-    importlib.import_module("scipy.special")
-    pa.array([0])
 
 
 def check_free(out: str | Path) -> Path:

@@ -54,7 +54,7 @@ class Recorder:
         self.events: Events | None = None
         self._meter, self._counters = Meter(), Counters(None, _HOST_PROBES)
         self.file_bytes = process.FileBytes(None)
-        # The segment in which a count of those was last begun. The looker begins one when a segment overruns.
+        # The segment in which a count of those was last begun. The background begins one when a segment overruns.
         self.counting_bytes_in = self._counts_bytes_until = NULL
         blank = [
             0 if column in self._meter.quiet_columns or column >= PART else NULL for column in range(_ROW)

@@ -23,8 +23,8 @@ from gpuexp.system import descriptors, host
 from gpuexp.system.cgroup import failed_system_call
 from gpuexp.system.signals import raised_by_handler
 from gpuexp.watching import folder, hooks, importing, named
+from gpuexp.watching.background import Background, Journal
 from gpuexp.watching.events import Cuda, Events
-from gpuexp.watching.looker import Journal, Looker
 from gpuexp.watching.recorder import Recorder, skip_in_compiler
 from gpuexp.worker.places import code_folders
 
@@ -94,7 +94,7 @@ class Watch:
         self._environment, self._terminal = dict(os.environ), _Terminal()
         self._journal = Journal(journal.file_of(self.path, self._rank.number))
         self._recorder = Recorder(self._stop_for, lambda: self._journal.write(self._recorder))
-        self._looker: Looker | None = None
+        self._background: Background | None = None
         Watch._active, self._is_outer = self, True
         self._guarded(self._start)
         return self
@@ -122,7 +122,7 @@ class Watch:
             setattr(builtins, named.CALLED, self._named_step())
             self.step_code.watch_imports(self._undo)
         importing.after_import("torch", functools.partial(self._guarded, self._meet_torch), self._undo)
-        self._looker = Looker(self._recorder, self._journal, self._note_gpu, self._stop_for)
+        self._background = Background(self._recorder, self._journal, self._note_gpu, self._stop_for)
 
     def _guarded(self, action: Callable[[], None]) -> None:
         try:
@@ -247,8 +247,8 @@ class Watch:
         self._is_outer, Watch._active, recorder = False, None, self._recorder
         recorder.mark(Part.OTHER)
         recorder.stop()
-        if self._looker:
-            self._looker.join()
+        if self._background:
+            self._background.join()
         is_drained = False
         with contextlib.suppress(Exception):  # as after an error on the device
             is_drained = not recorder.events or recorder.events.finish()

@@ -23,6 +23,7 @@ from gpuexp.worker.sharing import Guard, SetupImports
 from gpuexp.worker.subject import failures, process_state, snippets
 from gpuexp.worker.subject.subject import Op, Subject
 from gpuexp.worker.subject.verify import verify
+from gpuexp.worker.trace.profiler import Profiler
 
 # How far along the piece is once its points are warm, and once the wall clock's rounds are over.
 _WARM, _WALL_DONE = 0.25, 0.9
@@ -80,6 +81,8 @@ class _Group:
         names = task.settings.clocks_for(self.any_point)
         names = [name for name in names if CLOCKS[name].own_processes == task.profiled]
         if task.profiled:
+            if self.any_point.cuda_graph:
+                Profiler(self.backend).start_once()
             self._set_up_all(None)
             self._end_first_turn()
         else:
@@ -100,7 +103,6 @@ class _Group:
                     imports.check_revision()
                     verify(self.live[index], task.settings)
                 self._retire(index, self.live[index].outcome)
-        self.result.memory = self.backend.memory()
         self.result.preload = self.setup_imports.preload() if self.setup_imports else None
         return self.result
 

@@ -1,7 +1,6 @@
 """Where a worker's modules come from: a revision's checkout, and libraries that are loaded ahead of a fork."""
 
-import importlib.util
-import itertools
+import importlib
 import sys
 from collections.abc import Iterable
 from importlib.machinery import ModuleSpec
@@ -62,21 +61,13 @@ def libraries_among(names: Iterable[str]) -> list[str]:
     return [name for name, file in files_of(names).items() if not is_users(file)]
 
 
-def _is_library(name: str) -> bool:
-    spec = importlib.util.find_spec(name.partition(".")[0])
-    return bool(spec and spec.origin and not (spec.has_location and is_users(spec.origin)))
-
-
 def preload(message: Preload) -> bool:
-    """A fork takes no thread and no CUDA context along."""
+    """Imports the libraries, and returns whether a fork can stand in for that: it takes no thread or CUDA context along."""
     threads, before = footprint.threads_that_a_fork_loses(), set(sys.modules)
     point = Point(dict(message.process_values))
     sys.path.append(here := str(Path.cwd()))  # as in a worker, and taken off again for the forks to add
     try:
         process_state.apply(point)
-        for name, taken in itertools.takewhile(lambda each: _is_library(each[0]), message.leading):
-            __import__(name, fromlist=taken)
-        leading = libraries_among(sys.modules.keys() - before)
         for name in message.modules:
             importlib.import_module(name)
         state = footprint.settings_digest()
@@ -87,5 +78,5 @@ def preload(message: Preload) -> bool:
     is_quiet = footprint.threads_that_a_fork_loses() <= threads and not torch.cuda.is_initialized()
     # Any other module is one of the user's own files, or one that the setup got from them.
     loaded = files_of(sys.modules.keys() - before)
-    is_same = bool(loaded) and {*leading, *message.modules}.issuperset(loaded)
-    return is_quiet and is_same and footprint.settings_digest() == state == (message.state or state)
+    is_same = bool(loaded) and set(message.modules).issuperset(loaded)
+    return is_quiet and is_same and footprint.settings_digest() == state == message.state

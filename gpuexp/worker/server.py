@@ -26,12 +26,11 @@ from gpuexp.model.processes import (
     Fork,
     Preload,
     Reap,
-    StartDevice,
 )
 from gpuexp.model.samples import NULL
 from gpuexp.model.wire import Heartbeat, packed, receive, send
 from gpuexp.system import heap
-from gpuexp.worker import backends, imports
+from gpuexp.worker import imports
 from gpuexp.worker.dispatch import perform
 from gpuexp.worker.places import code_folders
 
@@ -100,9 +99,6 @@ class _Server:
             case Enter():
                 heap.Scatter().redraw()
                 imports.enter(message)
-                return None
-            case StartDevice():
-                backends.open_backend(message.device).start()
                 return None
 
     def _fork(self, folder: str) -> int:

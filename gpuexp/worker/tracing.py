@@ -5,8 +5,6 @@ import statistics
 import time
 from typing import Any
 
-import torch
-
 from gpuexp.model.account import ON_DEVICE, CallKind, Request, Span, Traced
 from gpuexp.model.reasons import INCOMPLETE_TRACE, OUT_OF_TIME, Reason
 from gpuexp.model.samples import STEADY, WARMUP, Sample
@@ -16,7 +14,7 @@ from gpuexp.worker import backends
 from gpuexp.worker.clocks.clock import Clock
 from gpuexp.worker.clocks.sampler import Sampler
 from gpuexp.worker.clocks.wall import WitnessedWallClock
-from gpuexp.worker.subject import growth, inputs, process_state, snippets
+from gpuexp.worker.subject import inputs, process_state, snippets
 from gpuexp.worker.subject.subject import Subject
 from gpuexp.worker.trace import profiler, work
 from gpuexp.worker.trace.tracer import TracedCall, Tracer
@@ -26,9 +24,10 @@ _SLOW_FACTOR, _SLOW_NS = 1.5, 200_000
 _LEAST_SLOW_SHARE = 0.05
 # A wait for a CPU lands in whichever operator was running. Beyond this share of a call it could misplace the rows.
 _WAITED_SHARE = 0.05
-# Steady calls that all had such a wait are traced again, unless they are too long to fit between two.
-_MORE_TRIES, _TIME_SLICES_NS = 2, 20_000_000
-# Calls with the stack watcher alone, for a point whose thread sleeps.
+# The profiler takes about 3 KiB for each event. An operator is up to ten events, so a trace is cut off after so many lines.
+# It is then taken again with as many calls as fit into so many events.
+_MOST_MOVES, _MOST_EVENTS = 20_000, 150_000
+# Calls with stack samples and no profiler, for a point whose thread sleeps.
 _WATCHED_CALLS = 4
 # Any one call can be slow by chance, though seldom by this much.
 _RESTORED_CALLS, _BEYOND_CHANCE_NS = 3, 200_000_000
@@ -45,8 +44,9 @@ class _TracingClock(Clock):
         return self.tracer.follow(call, name, subject.seq, closing_sync=subject.closing_sync)
 
 
-class _Incomplete(Exception):
-    pass
+class _NoAccount(Exception):
+    def __init__(self, reason: Reason) -> None:
+        self.reason = reason
 
 
 def trace_group(task: TraceCalls, heartbeat: Heartbeat) -> Traces:
@@ -67,8 +67,8 @@ def trace_group(task: TraceCalls, heartbeat: Heartbeat) -> Traces:
             subject = Subject(point, backend, task.settings.seed)
             subject.get_ready(backend)
             result.traced[index], result.spans[index] = tracing.trace(subject, task.requests[index])
-        except _Incomplete:
-            result.traced[index] = Traced(INCOMPLETE_TRACE)
+        except _NoAccount as error:
+            result.traced[index] = Traced(error.reason)
         except (Exception, SystemExit) as error:
             result.traced[index] = Traced(Reason("error", snippets.describe(error)))
             break  # the device may be of no more use
@@ -83,7 +83,12 @@ class _Tracing:
 
     def __init__(self, sampler: Sampler, task: Measure) -> None:
         self._sampler, self._backend, self._task = sampler, sampler.backend, task
-        self._clock, self._traces = _TracingClock(sampler, task), 0
+        self._clock, self._profiler = (
+            _TracingClock(sampler, task),
+            profiler.Profiler(self._backend, in_detail=True),
+        )
+        if any(point.cuda_graph for point in task.points.values()):
+            self._profiler.start_once()
         self._origin_us: float | None = None
 
     def trace(self, subject: Subject, request: Request) -> tuple[Traced, list[Span]]:
@@ -91,22 +96,13 @@ class _Tracing:
         calls: list[TracedCall] = []
         for window in request.windows:
             self._untraced(subject, window.start - subject.seq)
-            is_steady = window is request.windows[-1]
-            last = self._window(subject, len(window), is_steady=is_steady)
-            for _ in range(_MORE_TRIES * is_steady):
-                if _is_worth_repeating(last):
-                    last = self._window(subject, len(window), is_steady=True)
-            calls += last
+            calls += (last := self._window(subject, len(window), is_steady=window is request.windows[-1]))
         kinds = _kinds(calls, last)
-        traced = Traced(
-            new_shape_calls=_new_shape_calls(calls, kinds), new_script_calls=_new_script_calls(calls, kinds)
-        )
+        traced = Traced(new_shape_calls=_new_shape_calls(calls, kinds))
         if request.late:
-            early = growth.sizes(subject.namespace, subject.calls)
             self._untraced(subject, request.late.start - subject.seq)
             calls += (late := self._window(subject, len(request.late), is_steady=False)[1:])
             kinds.update((call.seq, "slow") for call in late)
-            traced.growths = growth.grown(early, growth.sizes(subject.namespace, subject.calls))
         steady = [call for call in calls if kinds.get(call.seq) == "steady"]
         traced.peak_bytes = {
             name: max(call.peak_bytes[name] for call in steady) for name in last[0].peak_bytes
@@ -116,7 +112,7 @@ class _Tracing:
             middle.spans, middle.arguments, process_state.found(), on_gpu=bool(self._backend.sync)
         )
         if request.sleeps:
-            self._untraced(subject, _WATCHED_CALLS, watches_all=True)
+            self._untraced(subject, _WATCHED_CALLS, samples_all=True)
             traced.stacks = [
                 each for each in subject.outcome.stacks if each.seq >= subject.seq - _WATCHED_CALLS
             ]
@@ -141,32 +137,41 @@ class _Tracing:
                 break
         return restored_ns
 
-    def _untraced(self, subject: Subject, calls: int, *, watches_all: bool = False) -> float:
+    def _untraced(self, subject: Subject, calls: int, *, samples_all: bool = False) -> float:
         """Returns the last one's wall time."""
         if calls <= 0:
             return 0
         clock = WitnessedWallClock(self._sampler, self._task)
-        clock.watcher.watches_all = watches_all
+        clock.overruns.samples_all = samples_all
         try:
             return float(self._sampler.take(subject, clock, calls, WARMUP)[-1, :, Sample.wall_ns].sum())
         finally:
             clock.close()
 
-    def _window(self, subject: Subject, calls: int, *, is_steady: bool) -> list[TracedCall]:
-        """Only steady calls can be made again, if the profiler has lost some of their kernels."""
+    def _window(
+        self, subject: Subject, calls: int, *, is_steady: bool, most_moves: int | None = _MOST_MOVES
+    ) -> list[TracedCall]:
+        """Only steady calls can be made again, if their trace is incomplete or too large."""
 
         def take() -> None:
-            self._clock.tracer = Tracer(self._backend)
+            self._clock.tracer = Tracer(self._backend, self._profiler, most_moves)
             self._sampler.take(subject, self._clock, calls, STEADY if is_steady else WARMUP)
 
-        for margin_s in profiler.MARGINS_S if is_steady else profiler.MARGINS_S[1:2]:
-            trace = profiler.record(self._backend, take, margin_s, in_detail=True)
-            self._traces += 1
-            if not self._backend.sync or trace.is_complete(is_first=self._traces == 1):
-                self._origin_us = self._origin_us or trace.marks[0].start_us
-                return self._clock.tracer.calls(trace, self._origin_us)
+        try:
+            trace = next(filter(None, self._profiler.tries(take, can_repeat=is_steady)), None)
+        except profiler.CutOff as cut:
+            if not is_steady:
+                return []
+            events_per_call = cut.events * self._clock.tracer.moves / _MOST_MOVES / calls
+            if not (fitting := min(calls, int(_MOST_EVENTS / events_per_call))):
+                text = f"one call has more than the {_MOST_EVENTS:,} profiler events that a trace may hold"
+                raise _NoAccount(Reason("too_many_events", text)) from None
+            return self._window(subject, fitting, is_steady=True, most_moves=None)
+        if trace:
+            self._origin_us = self._origin_us or trace.marks[0].start_us
+            return self._clock.tracer.calls(trace, self._origin_us)
         if is_steady:
-            raise _Incomplete
+            raise _NoAccount(INCOMPLETE_TRACE)
         return []
 
 
@@ -182,11 +187,6 @@ def _warm(window: list[TracedCall]) -> list[TracedCall]:
     """A trace's first call warms the profiler up."""
     later = [call for call in window if call.seq]
     return later[len(later) > 2 :]
-
-
-def _is_worth_repeating(window: list[TracedCall]) -> bool:
-    best = min(_warm(window), key=_waited_share)
-    return _waited_share(best) > _WAITED_SHARE and best.wall_ns - best.runqueue_ns < _TIME_SLICES_NS
 
 
 def _kinds(calls: list[TracedCall], last: list[TracedCall]) -> dict[int, CallKind]:
@@ -208,21 +208,6 @@ def _kinds(calls: list[TracedCall], last: list[TracedCall]) -> dict[int, CallKin
             kinds[call.seq] = "slow"
     kinds.update((call.seq, "steady") for call in ordinary if _waited_share(call) <= most_waited)
     return kinds
-
-
-def _new_script_calls(calls: list[TracedCall], kinds: dict[int, CallKind]) -> list[int]:
-    """TorchScript optimizes a graph ahead of its first operator."""
-    seen: set[torch.Graph] = set()
-    new = []
-    for call in calls:
-        if (
-            call.script_graphs - seen
-            and kinds.get(call.seq) == "slow"
-            and call.operators_ns < call.wall_ns / 2
-        ):
-            new.append(call.seq)
-        seen |= call.script_graphs
-    return new
 
 
 def _new_shape_calls(calls: list[TracedCall], kinds: dict[int, CallKind]) -> list[int]:

@@ -1,188 +1,172 @@
-"""What came before the call: a pause, a neighbour, a long load."""
+"""What came before the call: a pause, other code, a long load."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
-from gpuexp.analysis import thresholds
-from gpuexp.analysis.causes.rule import Cause, Observation
-from gpuexp.analysis.compare import ratios
-from gpuexp.analysis.compare.pairing import Pairing
-from gpuexp.analysis.detect import GapCost, Shift
+from gpuexp.analysis.causes.cause import ENOUGH, Basis, Cause, Difference, Support
 from gpuexp.analysis.series import Indices, Series
-from gpuexp.analysis.words import listed, time_text
+from gpuexp.analysis.symptoms.kinds import Pause
 from gpuexp.model.samples import CARD_LIMITS, Sample
 from gpuexp.store import stats
 from gpuexp.store.stats import Floats
 
+# A GPU's clock has fallen if it is under this share of its highest reading. Boost clocks wander by less.
+_FALLEN_SHARE = 0.9
+# Cold caches have cost short calls up to about 0.25 ms. This leaves room for slower CPUs and for thread pools.
+_MOST_COLD_NS, _MOST_COLD_FACTOR = 1_000_000, 5
 
-def lowered_clock(series: Series) -> str | None:
-    """How the card's clocks fell over the gap: '' if they did not, None if they were not read."""
-    readings = []
+
+@dataclass(frozen=True)
+class LowClock:
+    name: str
+    mhz: float
+    full_mhz: float
+    # NVML's reasons, as a mask.
+    limits: int = 0
+
+
+@dataclass(frozen=True)
+class ColdCpu:
+    # On a GPU: the share of the extra time that passes before the launch returns.
+    in_call_share: float | None
+
+
+@dataclass(frozen=True)
+class Neighbors:
+    pass
+
+
+def _fallen_clock(series: Series, calls: Indices) -> LowClock | None:
     for name, column in (("SM", Sample.sm_clock_mhz), ("memory", Sample.memory_clock_mhz)):
-        rested = stats.median(stats.known(series.at(column, series.after_gap)))
-        if not math.isnan(rested):
-            full = np.nanmax(series[column])
-            readings.append(
-                f"the {name} clock fell from {full:.0f} to {rested:.0f} MHz"
-                if rested < thresholds.FALLEN_CLOCK_SHARE * full
-                else ""
-            )
-    return " and ".join(filter(None, readings)) if readings else None
-
-
-def _call_holds_device_time(series: Series, cost: GapCost) -> bool:
-    result = series.result
-    never_waits = cost.hot_wait_ns < thresholds.NO_WAIT_FLOORS * result.hardware.floor_ns.get("wall", 0)
-    return result.blocks or (result.device.reason is not None and never_waits and series.closes_drained)
-
-
-def _idle_device(series: Series, cost: GapCost) -> str | None:
-    fell = lowered_clock(series)
-    on_device = cost.in_call_ns < cost.excess_ns * thresholds.COVERED_SHARE or _call_holds_device_time(
-        series, cost
-    )
-    return f"Over the gap {fell}." if fell and on_device else None
-
-
-def _beyond_cold_caches(series: Series, cost: GapCost) -> str | None:
-    waited_ns = stats.median(series.count_at(Sample.pool_runqueue_ns, series.after_gap))
-    if waited_ns > max(cost.excess_ns * thresholds.POOL_WAIT_SHARE, thresholds.POOL_WAIT_NS):
-        return "Other threads had to wait for a CPU, which covers only part of it."
-    if cost.in_call_ns > thresholds.MOST_COLD_NS + thresholds.MOST_COLD_FACTOR * cost.hot_ns:
-        return "That is more than cold caches cost, and no evidence covers it."
+        mhz = stats.median(stats.known(series.at(column, calls)))
+        if not math.isnan(mhz) and mhz < _FALLEN_SHARE * (full_mhz := float(np.nanmax(series[column]))):
+            return LowClock(name, mhz, full_mhz)
     return None
 
 
-def why_not_idle(series: Series, cost: GapCost) -> str:
-    clocks = {None: "were not read", "": "did not fall"}.get(lowered_clock(series), "fell")
-    on_device = f"The GPU's clocks {clocks}, and the call's time is not the host's alone."
-    return _beyond_cold_caches(series, cost) or on_device
+def _may_be_on_the_gpu(series: Series, pause: Pause) -> bool:
+    """Whether the extra time passes after the call returns, or the call holds the GPU's time itself."""
+    result = series.result
+    # A closing sync that takes no longer than an empty one shows that the call has waited for the GPU.
+    has_waited = series.point.closing_sync and pause.usual_wait_ns < 2 * result.hardware.floor_ns.get(
+        "wall", 0
+    )
+    holds_gpu_time = result.blocks or (result.device.reason is not None and has_waited)
+    return series.point.on_gpu and (pause.in_call_ns < ENOUGH * pause.excess_ns or holds_gpu_time)
 
 
-def _idle_host(series: Series, cost: GapCost) -> str | None:
-    if _beyond_cold_caches(series, cost):
+def _gpu_slowed_down(series: Series, pause: Pause) -> Support | None:
+    clock = _fallen_clock(series, pause.slow)
+    return Support(pause.excess_ns, clock) if clock and _may_be_on_the_gpu(series, pause) else None
+
+
+def _cpu_went_cold(series: Series, pause: Pause) -> Support | None:
+    if (
+        _may_be_on_the_gpu(series, pause)
+        or pause.in_call_ns > _MOST_COLD_NS + _MOST_COLD_FACTOR * pause.usual_ns
+    ):
         return None
-    if not series.point.on_gpu:
-        return "No GPU is involved, and no counter covers it."
-    if cost.in_call_ns < cost.excess_ns * thresholds.COVERED_SHARE or _call_holds_device_time(series, cost):
-        return None
-    clocks = ", and the GPU's clocks did not fall" if lowered_clock(series) == "" else ""
-    return f"{min(1, cost.in_call_ns / cost.excess_ns):.0%} of the excess passes before the launch returns{clocks}."
+    share = min(1, pause.in_call_ns / pause.excess_ns)
+    return Support(share * pause.excess_ns, ColdCpu(share if series.point.on_gpu else None))
 
 
 IDLE_DEVICE = Cause(
     "idle_device",
+    Basis.STATE,
     "The GPU lowered its clocks during the pause.",
-    "Keep some work on the card between requests, or have an administrator lock its clocks.",
-    check=lambda series: ["gap=0"],
-    gap=_idle_device,
+    "Keep some work on the GPU between requests, or have an administrator lock its clocks.",
+    pause=_gpu_slowed_down,
+    control=lambda result: ["gap=0"],
 )
-
 IDLE_HOST = Cause(
     "idle_host",
-    "The CPU is slow after a pause, typically because its caches and predictors have gone cold.",
-    "Expect this latency after any pause, or make a throwaway call just before the real one.",
-    check=lambda series: ["gap=0"],
-    gap=_idle_host,
+    Basis.NONE,
+    "The CPU is slow after a pause, typically because its caches have gone cold. No counter shows that.",
+    "Expect this after any pause, or make a throwaway call just before the real one.",
+    pause=_cpu_went_cold,
+    control=lambda result: ["gap=0"],
 )
 
 
-def _neighbor(series: Series) -> Observation | None:
-    point, result = series.point, series.result
-    twin = series.twin(before=None, after=None) if point.before or point.after else None
-    if not twin or not twin.wall.geomean_ns or not result.wall.geomean_ns:
-        return None
-    if not series.opens_drained and series.typical(Sample.busy_at_start) != 0:
-        return None
-    pairing = Pairing(series.run, "wall")
-    for each in filter(None, (series, series.in_group(twin))):
-        pairing.see(each.result, each.samples)
-    estimate = pairing.estimate(twin, result)
-    ((low, high),) = ratios.intervals([estimate])
-    if ratios.verdict(estimate, low, high, thresholds.NEIGHBOR_SHARE) != "slower":
-        return None
-    ratio = math.exp(estimate.log_ratio)
-    evidence = f"Between its untimed neighbours the call takes {ratio:.3f} times as long as alone ({low:.3f} to {high:.3f})."
-    if result.device.median_ns and twin.device.median_ns:
-        evidence += f" Its device time goes from {time_text(twin.device.median_ns)} to {time_text(result.device.median_ns)}."
-    return Observation(evidence, result.wall_ns * (1 - 1 / ratio), len(series.steady), baseline=twin)
+def _only_its_neighbors_differ(found: Difference) -> Support | None:
+    has_neighbors = found.points[0].before or found.points[0].after
+    return (
+        Support(found.excess_ns, Neighbors())
+        if found.is_of_neighbors and has_neighbors and found.pair.axis
+        else None
+    )
 
 
 NEIGHBOR = Cause(
     "neighbor",
+    Basis.STATE,
     "The untimed code around the call changes its time.",
-    "Time the op among its real neighbours: a loop of the op alone flatters it.",
-    check=lambda series: [f"{hook}=" for hook in ("before", "after") if series.point[hook]],
-    level=_neighbor,
+    "Time it among the code that really surrounds it. A loop of the call alone makes it look faster.",
+    difference=_only_its_neighbors_differ,
+    symptom_of=("queued_work", "allocator", "page_faults", "gpu_throttle"),
+    control=lambda result: [f"{hook}=" for hook in ("before", "after") if result.point[hook]],
 )
 
 
-def limits_at(series: Series, calls: Indices) -> str:
-    masks = np.unique(series.count_at(Sample.throttle_reasons, calls).astype(np.int64))
-    return " and ".join(dict.fromkeys(name for bit, name in CARD_LIMITS.items() if (masks & bit).any()))
+def limits_at(series: Series, calls: Indices) -> int:
+    """The power and heat limits that held the GPU's clock down in any of these calls, as NVML's mask."""
+    masks = series.count_at(Sample.throttle_reasons, calls).astype(np.int64)
+    return int(np.bitwise_or.reduce(masks)) & sum(CARD_LIMITS)
 
 
-def _slowed_by_clock(series: Series, calls: Indices, excess_ns: Floats) -> Floats:
-    limited = (series.count_at(Sample.throttle_reasons, calls).astype(np.int64) & sum(CARD_LIMITS)) != 0
-    if not limited.any():
+def _throttled(series: Series, calls: Indices) -> LowClock:
+    mhz = series.settled(Sample.sm_clock_mhz, calls)
+    full_mhz = float(np.nan_to_num(series[Sample.sm_clock_mhz]).max())
+    return LowClock("SM", mhz, full_mhz, limits_at(series, calls))
+
+
+def _lost_to_the_clock(series: Series, calls: Indices) -> Floats:
+    """Few calls have a reading, so each is taken to have run at the clock that was read next."""
+    if not limits_at(series, calls):
         return np.zeros(len(calls))
-    slowdown = np.nan_to_num(1 - series.at(Sample.sm_clock_mhz, calls) / series.typical(Sample.sm_clock_mhz))
-    return limited * slowdown * (series.at(Sample.wall_ns, calls) - series.at(Sample.call_ns, calls))
+    read = np.flatnonzero(~np.isnan(series[Sample.sm_clock_mhz]))
+    mhz = series.at(Sample.sm_clock_mhz, read[np.searchsorted(read, calls).clip(max=len(read) - 1)])
+    waited_ns = series.at(Sample.wall_ns, calls) - series.at(Sample.call_ns, calls)
+    return waited_ns * (1 - mhz / series.at(Sample.sm_clock_mhz, read).max())
 
 
-def _throttled_later(series: Series, shift: Shift) -> str | None:
-    early, late = (
-        stats.median(stats.known(series.at(Sample.sm_clock_mhz, calls)))
-        for calls in (shift.early, shift.late)
-    )
-    limits = limits_at(series, shift.late)
-    if (
-        not limits
-        or not early / late - 1 > (shift.late_ns / shift.early_ns - 1) * thresholds.COVERED_SHARE > 0
-    ):
+def _runs_at_a_lower_clock(found: Difference) -> Support | None:
+    slow, fast = found.slow, found.fast
+    lost_ns = (fast.sm_clock_mhz / slow.sm_clock_mhz - 1) * fast.result.wall_ns
+    is_one_gpu = slow.result.hardware.gpu_name == fast.result.hardware.gpu_name
+    if slow.gpu_limits and is_one_gpu and lost_ns >= ENOUGH * found.excess_ns:
+        return Support(lost_ns, LowClock("SM", slow.sm_clock_mhz, fast.sm_clock_mhz, slow.gpu_limits))
+    return None
+
+
+def _throttled_throughout(series: Series) -> Support | None:
+    if not series.typical(Sample.throttle_reasons) > 0:
         return None
-    return f"The SM clock fell from {early:.0f} to {late:.0f} MHz, for {limits}."
-
-
-def _throttled_throughout(series: Series) -> Observation | None:
-    clocks = series[Sample.sm_clock_mhz]
-    if not series.typical(Sample.throttle_reasons) > 0 or np.isnan(clocks).all():
-        return None
-    full, held = float(np.nanmax(clocks)), series.settled(Sample.sm_clock_mhz)
-    limits, result = limits_at(series, series.steady), series.result
+    clock, result = _throttled(series, series.steady), series.result
     waited_ns = result.wall_ns - result.call_ns
-    if not limits or not held < thresholds.FALLEN_CLOCK_SHARE * full or waited_ns < result.wall_ns / 2:
-        return None
-    evidence = f"The SM clock is held at {held:.0f} MHz, down from {full:.0f}, for {limits}."
-    return Observation(evidence, waited_ns * (1 - held / full), len(series.steady))
+    if clock.limits and clock.mhz < _FALLEN_SHARE * clock.full_mhz and waited_ns > result.wall_ns / 2:
+        return Support(waited_ns * (1 - clock.mhz / clock.full_mhz), clock)
+    return None
 
 
 GPU_THROTTLE = Cause(
     "gpu_throttle",
-    "The GPU lowered its clocks to stay within its power or heat limit.",
-    "Check the cooling and the power limit. Short runs overstate what this card sustains.",
-    check=lambda series: ["gap=100ms"],
-    covers=_slowed_by_clock,
-    held=lambda series, calls: f"ran at a lowered SM clock, for {limits_at(series, calls)}",
+    Basis.STATE,
+    "The GPU lowered its clock to stay within its power or heat limit.",
+    "Check the cooling and the power limit. A short benchmark overstates what this GPU sustains.",
+    "running at a lowered GPU clock",
+    time_in=_lost_to_the_clock,
+    details=_throttled,
     level=_throttled_throughout,
-    shift=_throttled_later,
+    difference=_runs_at_a_lower_clock,
+    control=lambda result: ["gap=100ms"],
 )
-
-
-def _what_grew(series: Series, shift: Shift) -> str:
-    growths = series.account.traced.growths if series.account and shift.late_ns > shift.early_ns else []
-    texts = [
-        f"`{each.name}` went from a size of {each.early:,} to {each.late:,}"
-        + f" ({each.others:,} more like it grew too)" * bool(each.others)
-        for each in growths
-    ]
-    return f"Meanwhile {listed(texts)}." if texts else "No counter changes with it."
-
-
 DRIFT = Cause(
     "drift",
-    "The time changes for good as the calls go on, in the same way in nearly every process.",
-    "If it rises, look for state that grows with each call; if it falls, for a late warm-up or other load that ended.",
-    shift=_what_grew,
+    Basis.NONE,
+    "The time changes for good as the calls go on, and no counter changes with it.",
+    "Look for a list, a cache or hooks that grow with each call.",
+    drift=lambda series, drift: Support(drift.excess_ns),
 )

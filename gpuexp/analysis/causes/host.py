@@ -1,85 +1,63 @@
-"""What stops a thread on the host: the collector, a quota, another process, fresh memory."""
+"""What stops a thread on the CPU: the garbage collector, a quota, other threads, fresh memory."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
-from gpuexp.analysis import thresholds
-from gpuexp.analysis.causes.rule import Cause, Observation
-from gpuexp.analysis.detect import GapCost, Shift
+from gpuexp.analysis.causes.cause import ENOUGH, LEVEL_SHARE, Basis, Cause, Difference, Mask, Support
 from gpuexp.analysis.series import Indices, Series
-from gpuexp.analysis.words import time_text
-from gpuexp.model.samples import Sample, SampleColumn
+from gpuexp.analysis.symptoms.kinds import Stalls
+from gpuexp.model.result import Result
+from gpuexp.model.samples import Sample
 from gpuexp.store import stats
 from gpuexp.store.stats import Floats
 
-
-def _in_every_call(time_ns: Callable[[Series], float], what: str) -> Callable[[Series], Observation | None]:
-    def level(series: Series) -> Observation | None:
-        lost_ns, wall_ns = time_ns(series), series.result.wall_ns
-        if not lost_ns > thresholds.LEVEL_SHARE * wall_ns:
-            return None
-        lost_ns = min(lost_ns, wall_ns)
-        detail = what.format(faults=series.typical(Sample.minor_faults))
-        return Observation(
-            f"A typical call spends {time_text(lost_ns)} of its {time_text(wall_ns)} {detail}.",
-            lost_ns,
-            len(series.steady),
-        )
-
-    return level
+# A reading of the pool's waits spans several calls. It counts for one only if it is not far longer than that call.
+_OWN_WAIT_FACTOR = 1.5
+# Fewer page faults than these in a call are Python's own.
+LEAST_FAULTS = 8
+# In a stall, a fault can cost this many times what it did in the calibration: a hypervisor may have to map it too.
+_DEAREST_FAULT_FACTOR = 8
+# A huge page can cost this much. So many in one call are small pages.
+_HUGE_PAGE_NS, _MOST_HUGE_PAGES = 500_000, 2000
+# Time in the kernel is counted in scheduler ticks, so it is believed only where it spans several.
+_SEVERAL_TICKS_NS = 20_000_000
 
 
-def _after_gap(column: SampleColumn, what: str) -> Callable[[Series, GapCost], str | None]:
-    def gap(series: Series, cost: GapCost) -> str | None:
-        lost_ns = stats.median(series.count_at(column, series.after_gap))
-        extra_ns = lost_ns - np.nan_to_num(stats.median(series.count_at(column, series.hot)))
-        fits = thresholds.COVERED_SHARE <= extra_ns / cost.excess_ns < thresholds.OWN_SIZE_FACTOR
-        return f"It spends {time_text(lost_ns)} {what}." if fits else None
-
-    return gap
+@dataclass(frozen=True)
+class Collection:
+    generation: int
 
 
-def _with_the_level(column: SampleColumn, what: str) -> Callable[[Series, Shift], str | None]:
-    def changed(series: Series, shift: Shift) -> str | None:
-        early, late = (stats.median(series.count_at(column, calls)) for calls in (shift.early, shift.late))
-        if not (late - early) / (shift.late_ns - shift.early_ns) >= thresholds.COVERED_SHARE:
-            return None
-        return f"A call's time {what} goes from {time_text(early)} to {time_text(late)}."
-
-    return changed
+@dataclass(frozen=True)
+class TooManyThreads:
+    threads: int
+    cpus: int
 
 
-def _fewer_threads(series: Series) -> list[str]:
-    return [] if series.result.threads == 1 else ["threads=1"]
+@dataclass(frozen=True)
+class Faults:
+    count: float
+
+
+def _one_thread(result: Result) -> list[str]:
+    return [] if result.threads == 1 else ["threads=1"]
 
 
 GC = Cause(
     "gc",
+    Basis.TIME,
     "Python's garbage collector ran in the call.",
-    "Call gc.freeze() after start-up, or make fewer container objects.",
-    check=lambda series: ["gc=disabled" if series.point.gc == "frozen" else "gc=frozen"],
-    covers=lambda series, calls, excess_ns: series.count_at(Sample.gc_ns, calls),
-    held=lambda series, calls: "held a generation-{} collection".format(
-        " or ".join(f"{generation:.0f}" for generation in np.unique(series.at(Sample.gc_generation, calls)))
-    ),
-    in_first_call=True,
-    level=_in_every_call(lambda series: series.typical(Sample.gc_ns), "in the collector"),
-    gap=_after_gap(Sample.gc_ns, "in the collector"),
-    shift=_with_the_level(Sample.gc_ns, "in the collector"),
+    "Call gc.freeze() after start-up, or make fewer lists, dicts and objects.",
+    "in Python's garbage collector",
+    time_in=lambda series, calls: series.count_at(Sample.gc_ns, calls),
+    details=lambda series, calls: Collection(int(series.count_at(Sample.gc_generation, calls).max())),
+    symptom_of=("cpu_throttle",),
+    control=lambda result: ["gc=disabled" if result.point.gc == "frozen" else "gc=frozen"],
 )
 
 
-def _throttled_share(series: Series) -> float:
-    """For calls longer than the quota's period, each of which is throttled."""
-    throttled, span = (
-        np.nansum(series.at(name, series.steady)) for name in (Sample.throttled_ns, Sample.counters_span_ns)
-    )
-    waits = series.typical(Sample.involuntary_switches) > 0
-    return float(throttled / span) * series.result.wall_ns if span and waits else 0.0
-
-
-def _stopped_by_quota(series: Series, calls: Indices, excess_ns: Floats) -> Floats:
+def _stopped_by_quota(series: Series, calls: Indices) -> Floats:
     """A reading covers many calls, and a call cannot have been stopped while its thread ran."""
     off_cpu_ns = series.at(Sample.wall_ns, calls) - series.count_at(Sample.thread_cpu_ns, calls)
     return np.minimum(series.count_at(Sample.throttled_ns, calls), off_cpu_ns)
@@ -87,123 +65,104 @@ def _stopped_by_quota(series: Series, calls: Indices, excess_ns: Floats) -> Floa
 
 CPU_THROTTLE = Cause(
     "cpu_throttle",
-    "The container used up its CPU quota, and the kernel stopped it until the next period.",
-    "Set torch's threads to the quota or fewer, or raise the quota.",
-    check=_fewer_threads,
-    covers=_stopped_by_quota,
-    held=lambda series, calls: "was held back by the cgroup's CPU quota",
-    in_first_call=True,
-    level=_in_every_call(_throttled_share, "held back by the cgroup's CPU quota"),
-    gap=_after_gap(Sample.throttled_ns, "held back by the cgroup's CPU quota"),
-    shift=_with_the_level(Sample.throttled_ns, "held back by the cgroup's CPU quota"),
+    Basis.TIME,
+    "The container used up its CPU quota, and Linux stopped it until the next period.",
+    "Call torch.set_num_threads() with no more than the quota's cores, or raise the quota.",
+    "stopped by the container's CPU quota",
+    time_in=_stopped_by_quota,
+    control=_one_thread,
+    from_outside=True,
 )
 
 
-def _waited_for_cpu(series: Series, calls: Indices, excess_ns: Floats) -> Floats:
-    """A call whose own extra work is a stall already was only stretched by a busy machine."""
-    pool = series.count_at(Sample.pool_runqueue_ns, calls)
-    usual_ns = series.at(Sample.wall_ns, calls) - excess_ns
-    extra_work_ns = series.count_at(Sample.thread_cpu_ns, calls) - usual_ns
-    stall_ns = thresholds.STEP_STALL_NS if series.is_watched else thresholds.OWN_WORK_NS
-    return np.maximum(
-        series.count_at(Sample.runqueue_ns, calls) * (extra_work_ns < np.maximum(usual_ns, stall_ns)),
-        np.where(pool < thresholds.OWN_SIZE_FACTOR * excess_ns, pool, 0),
+def _waited_for_cpu(series: Series, calls: Indices) -> Floats:
+    pool_ns = series.count_at(Sample.pool_runqueue_ns, calls)
+    is_own = pool_ns < _OWN_WAIT_FACTOR * series.at(Sample.wall_ns, calls)
+    return np.maximum(series.count_at(Sample.runqueue_ns, calls), pool_ns * is_own)
+
+
+def _too_many_threads(result: Result) -> TooManyThreads | None:
+    threads, cpus = result.threads, result.state.get("cpus")
+    return TooManyThreads(threads, cpus) if threads and cpus and threads > cpus else None
+
+
+def _pool_always_waits(series: Series) -> Support | None:
+    """The pool's waits are read only now and then, so most short calls have no reading of their own."""
+    waited_ns, span_ns = (
+        series.count_at(each, series.steady).sum()
+        for each in (Sample.pool_runqueue_ns, Sample.counters_span_ns)
     )
+    if (evidence := _too_many_threads(series.result)) and waited_ns > LEVEL_SHARE * span_ns:
+        return Support(min(1, waited_ns / span_ns) * series.result.wall_ns, evidence)
+    return None
 
 
-def _always_waiting(series: Series) -> float:
-    waited = series.typical(Sample.runqueue_ns)
-    return waited if waited > thresholds.BEYOND_QUOTA_FACTOR * _throttled_share(series) else 0.0
+def _more_threads_than_cpus(found: Difference) -> Support | None:
+    slow, fast = found.slow.result, found.fast.result
+    is_same_work = all(
+        slow.point[name] == fast.point[name] for name in ("op", "stmt", "stages", "shape", "dtype")
+    )
+    evidence = _too_many_threads(slow)
+    if evidence and is_same_work and evidence.threads > (fast.threads or 0):
+        return Support(found.excess_ns, evidence)
+    return None
 
 
 PREEMPTED = Cause(
     "preempted",
+    Basis.TIME,
     "A thread of the call was ready to run, and something else had its CPU.",
     "Give the process cores of its own, or use fewer threads.",
-    check=_fewer_threads,
-    covers=_waited_for_cpu,
-    held=lambda series, calls: "waited in the run queue for a CPU",
-    in_first_call=True,
-    level=_in_every_call(_always_waiting, "waiting in the run queue"),
-    gap=_after_gap(Sample.pool_runqueue_ns, "with a thread of its pool in the run queue"),
-    shift=_with_the_level(Sample.runqueue_ns, "in the run queue"),
+    "waiting for a free CPU",
+    time_in=_waited_for_cpu,
+    details=lambda series, calls: _too_many_threads(series.result),
+    level=_pool_always_waits,
+    difference=_more_threads_than_cpus,
+    symptom_of=("cpu_throttle", "gc"),
+    control=_one_thread,
+    from_outside=True,
+    is_everywhere=True,
 )
 
 
-def _fault_time(series: Series, calls: Indices, faults: Floats) -> Floats:
-    """At the run's calibrated cost of a fault, or by the time that these calls spent in the kernel.
-
-    A huge page, or one that a hypervisor must map too, costs far more than the calibrated one. Kernel time
-    is counted in ticks, so it is used only where the faulting calls add up to several.
-    """
-    cost_ns = series.result.hardware.page_fault_ns or 0
-    is_faulting = faults >= thresholds.LEAST_FAULTS
-    faulting = calls[is_faulting]
-    if series.at(Sample.wall_ns, faulting).sum() > thresholds.SEVERAL_TICKS_NS:
-        measured_ns = series.count_at(Sample.system_cpu_ns, faulting).sum() / faults[is_faulting].sum()
-        cost_ns = max(cost_ns, min(measured_ns, thresholds.HUGE_PAGE_NS))
-    own_ns = np.minimum(series.count_at(Sample.system_cpu_ns, calls), faults * thresholds.HUGE_PAGE_NS)
-    return np.maximum(faults * cost_ns, own_ns * (own_ns > thresholds.SEVERAL_TICKS_NS)) * is_faulting
-
-
-def _extra_faults(series: Series, calls: Indices, excess_ns: Floats) -> Floats:
-    usual = np.nan_to_num(series.typical(Sample.minor_faults))
+def _fault_time(series: Series, calls: Indices) -> Floats:
+    """An estimate, at the calibrated cost of a fault. A few dear faults are huge pages, and cost their kernel time."""
     faults = series.count_at(Sample.minor_faults, calls)
-    return np.maximum(_fault_time(series, calls, faults) * (1 - usual / np.maximum(faults, 1)), 0)
+    faults, cost_ns = faults * (faults >= LEAST_FAULTS), series.result.hardware.page_fault_ns or 0
+    few = (faults > 0) & (faults < _MOST_HUGE_PAGES)
+    if (kernel_ns := series.count_at(Sample.system_cpu_ns, calls[few]).sum()) > _SEVERAL_TICKS_NS:
+        return faults * np.where(few, np.clip(kernel_ns / faults[few].sum(), cost_ns, _HUGE_PAGE_NS), cost_ns)
+    return faults * cost_ns
 
 
-def _typical_fault_time(series: Series, calls: Indices | None = None) -> float:
-    calls = series.steady[: thresholds.TYPICAL_CALLS] if calls is None else calls
-    faults = series.count_at(Sample.minor_faults, calls)
-    return stats.median(_fault_time(series, calls, faults)) if faults.any() else 0.0
-
-
-def _steady_fault_time(series: Series) -> float:
-    """With many faults in every call, any further time in the kernel is the call's own work."""
-    faults = series.typical(Sample.minor_faults)
-    return (
-        faults * (series.result.hardware.page_fault_ns or 0)
-        if faults > thresholds.MANY_FAULTS
-        else _typical_fault_time(series)
+def _has_faults_enough(series: Series, stalls: Stalls) -> Mask:
+    extra = series.count_at(Sample.minor_faults, stalls.calls) - np.nan_to_num(
+        series.typical(Sample.minor_faults)
     )
-
-
-def _faults_changed(series: Series, shift: Shift) -> str | None:
-    early, late = (_typical_fault_time(series, calls) for calls in (shift.early, shift.late))
-    if not (late - early) / (shift.late_ns - shift.early_ns) >= thresholds.COVERED_SHARE:
-        return None
-    counts = (
-        stats.median(series.count_at(Sample.minor_faults, calls)) for calls in (shift.early, shift.late)
+    most_ns = extra * _DEAREST_FAULT_FACTOR * (series.result.hardware.page_fault_ns or 0)
+    most_ns = np.maximum(
+        most_ns, np.minimum(series.count_at(Sample.system_cpu_ns, stalls.calls), extra * _HUGE_PAGE_NS)
     )
-    return "Page faults go from {:,.0f} to {:,.0f} a call.".format(*counts)
+    was_working = series.off_cpu_ns(stalls.calls) < ENOUGH * stalls.each_excess_ns
+    return (extra >= LEAST_FAULTS) & (most_ns >= ENOUGH * stalls.each_excess_ns) & was_working
 
 
-def _faults_after_gap(series: Series, cost: GapCost) -> str | None:
-    extra_ns = _typical_fault_time(series, series.after_gap) - _typical_fault_time(series, series.hot)
-    faults = stats.median(series.count_at(Sample.minor_faults, series.after_gap))
-    return (
-        f"It takes {faults:,.0f} page faults, which a hot one does not."
-        if extra_ns >= cost.excess_ns * thresholds.COVERED_SHARE
-        else None
-    )
-
-
-def _reuse_memory(series: Series) -> list[str]:
-    if series.point["args.dest"] == "fresh":
+def _reuse_memory(result: Result) -> list[str]:
+    if result.point["args.dest"] == "fresh":
         return ["args.dest=reused"]
     return ["env.MALLOC_MMAP_MAX_=0", "env.MALLOC_TRIM_THRESHOLD_=17179869184"]
 
 
 PAGE_FAULTS = Cause(
     "page_faults",
-    "The call touched fresh host memory, which the kernel had to map and clear.",
-    "Reuse the buffer, or keep freed memory in the process.",
-    check=_reuse_memory,
-    covers=_extra_faults,
-    held=lambda series, calls: (
-        f"took about {stats.median(series.count_at(Sample.minor_faults, calls)):,.0f} page faults"
-    ),
-    level=_in_every_call(_steady_fault_time, "on {faults:,.0f} page faults, by estimate"),
-    gap=_faults_after_gap,
-    shift=_faults_changed,
+    Basis.COUNT,
+    "The call touched fresh CPU memory, which Linux had to map and clear.",
+    "Reuse the buffer, with out= or an in-place operator.",
+    "getting fresh memory from Linux",
+    time_in=_fault_time,
+    seen_in=_has_faults_enough,
+    details=lambda series, calls: Faults(stats.median(series.count_at(Sample.minor_faults, calls))),
+    symptom_of=("extra_copy", "extra_work", "allocator"),
+    control=_reuse_memory,
+    is_everywhere=True,
 )

@@ -1,96 +1,126 @@
 """Memory that is slow to get or slow to move."""
 
 import re
+from dataclasses import dataclass
 
 import numpy as np
 
-from gpuexp.analysis import thresholds
-from gpuexp.analysis.causes.rule import Cause, Observation, excess_entry, where_counted
-from gpuexp.analysis.causes.stalls import off_cpu_ns
-from gpuexp.analysis.series import Indices, Series
-from gpuexp.analysis.words import digits, time_text
+from gpuexp.analysis.causes.cause import (
+    ENOUGH,
+    Basis,
+    Cause,
+    Difference,
+    Mask,
+    Support,
+    counted,
+    traced_excess,
+)
+from gpuexp.analysis.series import Series
+from gpuexp.analysis.symptoms.kinds import Stalls
+from gpuexp.model.result import Result
 from gpuexp.model.samples import Sample
 from gpuexp.store import stats
-from gpuexp.store.stats import Floats
+
+# What a copy costs whatever its size, generously, so that a small one is never called slow.
+_COPY_LATENCY_NS = 40_000
 
 
-def _asked_the_driver(series: Series, calls: Indices) -> str:
-    retried = series.count_at(Sample.allocator_retries, calls).any()
-    return "made the allocator empty its cache and retry" if retried else "called cudaMalloc"
+@dataclass(frozen=True)
+class Mallocs:
+    # Whether memory was so short that the allocator had to empty its cache.
+    has_retried: bool
 
 
-def _allocated(series: Series, calls: Indices, excess_ns: Floats) -> Floats:
-    """A count says only that it happened. Where such calls were traced, it must also be where their time went."""
-    entry = excess_entry(series, "slow", stats.median(excess_ns))
-    if entry and not re.search("Malloc|Free|cuMem|empty", entry.innermost or ""):
-        return np.zeros(len(calls))
-    # Without a trace, a sleep that merely came near a cudaMalloc must not be put down to it.
-    awake_ns = excess_ns if entry else np.maximum(excess_ns - off_cpu_ns(series, calls), 0)
-    return where_counted(Sample.device_mallocs)(series, calls, awake_ns)
+@dataclass(frozen=True)
+class Staged:
+    """A copy that the CPU has to gather or stage. A rate is None where the bytes are not known."""
+
+    is_strided: bool
+    is_pageable: bool
+    gbps: float | None = None
+    best_gbps: float | None = None
 
 
-def _allocates_every_call(series: Series) -> Observation | None:
+def _allocated(series: Series, stalls: Stalls) -> Mask:
+    """A count says only that it happened. The time must have gone there in the trace, or at least not into a sleep."""
+    if entry := traced_excess(series, "slow", stalls.excess_ns):
+        fits = np.full(stalls.count, bool(re.search("Malloc|Free|cuMem|empty", entry.innermost or "")))
+    else:
+        fits = series.off_cpu_ns(stalls.calls) <= ENOUGH * stalls.each_excess_ns
+    return fits & counted(Sample.device_mallocs)(series, stalls)
+
+
+def _allocates_every_call(series: Series) -> Support | None:
     exact = np.flatnonzero((series[Sample.counters_exact] == 1) & (series[Sample.seq] > 1))
-    mallocs = stats.median(series.count_at(Sample.device_mallocs, exact))
     readings = stats.known(series.at(Sample.device_mallocs, series.steady))
-    if not mallocs >= 1 or np.count_nonzero(readings == 0) > len(readings) / 2:
+    if not stats.median(series.count_at(Sample.device_mallocs, exact)) >= 1 or stats.median(readings) == 0:
         return None
     twin = series.twin(before=None, after=None)
-    lost_ns = series.result.call_ns - (twin.call_ns if twin else 0)
-    evidence = f"Every call goes to the driver for memory ({mallocs:.0f} cudaMalloc), at a cost of up to {time_text(lost_ns)}."
-    return Observation(evidence, lost_ns, len(series.steady), baseline=twin)
+    return Support(max(0, series.result.call_ns - (twin.call_ns if twin else 0)), Mallocs(has_retried=False))
 
 
-def _keep_the_cache(series: Series) -> list[str]:
-    hooks = [f"{hook}=" for hook in ("before", "after") if "empty_cache" in (series.point[hook] or "")]
+def _keep_the_cache(result: Result) -> list[str]:
+    hooks = [f"{hook}=" for hook in ("before", "after") if "empty_cache" in (result.point[hook] or "")]
     return hooks or ["env.PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"]
 
 
 ALLOCATOR = Cause(
     "allocator",
-    "torch's cache had no block that fitted, so the call went to the driver for memory.",
-    "Do not call empty_cache() in the loop, keep sizes stable, or try expandable segments.",
-    check=_keep_the_cache,
-    covers=_allocated,
-    held=_asked_the_driver,
-    counts_only=True,
+    Basis.COUNT,
+    "torch's cache had no block that fitted, so the call asked the driver for GPU memory.",
+    "Remove empty_cache() from the loop, or set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+    "calling cudaMalloc",
+    seen_in=_allocated,
+    details=lambda series, calls: Mallocs(bool(series.count_at(Sample.allocator_retries, calls).any())),
     level=_allocates_every_call,
+    control=_keep_the_cache,
 )
 
 
-def _remedies(series: Series) -> dict[str, str | bool]:
-    point = series.point
-    remedies: dict[str, str | bool] = {}
-    if point.layout == "strided":
-        remedies["layout"] = "contiguous"
-    if point.pinned is False and series.result.crosses_link:
-        remedies["pinned"] = True
-    return remedies
+def _staged(result: Result, best_gbps: float | None = None) -> Staged:
+    is_pageable = result.point.pinned is False and result.crosses_link
+    return Staged(result.is_copy and result.point.layout == "strided", is_pageable, result.gbps, best_gbps)
 
 
-def _slow_copy(series: Series) -> Observation | None:
-    point, result, remedies = series.point, series.result, _remedies(series)
-    wall_ns, ceiling = result.wall_ns, series.ceiling_gbps
-    if not series.is_copy or not (remedies and ceiling and result.gbps and result.bytes):
+def _far_below_the_ceiling(series: Series) -> Support | None:
+    point, result, ceiling = series.point, series.result, series.ceiling_gbps
+    if (
+        not (ceiling and result.bytes and _unstaged(result))
+        or point.gap_s
+        or not point.times_only_its_own_work
+    ):
         return None
-    if point.gap_s or point.backlog_s or not series.opens_drained:
-        return None
-    twin = series.twin(**remedies)
-    best_ns = twin.wall_ns if twin else result.bytes / ceiling + thresholds.COPY_LATENCY_NS
-    factor = thresholds.SLOW_COPY_FACTOR if twin else thresholds.SLOW_COPY_ESTIMATE_FACTOR
-    if wall_ns < max(factor * best_ns, best_ns + thresholds.SLOW_COPY_NS):
-        return None
-    what = " and ".join({"layout": "strided", "pinned": "pageable"}[name] for name in remedies)
-    fixed = " and ".join({"layout": "contiguous", "pinned": "pinned"}[name] for name in remedies)
-    against = f"{digits(twin.gbps)} when {fixed}" if twin and twin.gbps else f"a ceiling of {digits(ceiling)}"
-    evidence = f"The copy is {what}, and moves {digits(result.gbps)} GB/s against {against}."
-    return Observation(evidence, wall_ns - best_ns, len(series.steady), baseline=twin)
+    best_ns = result.bytes / ceiling + _COPY_LATENCY_NS
+    return (
+        Support(result.wall_ns - best_ns, _staged(result, ceiling)) if result.wall_ns > 2 * best_ns else None
+    )
+
+
+def _only_one_side_is_staged(found: Difference) -> Support | None:
+    slow, fast = _staged(found.slow.result), _staged(found.fast.result)
+    alike = len({point.apart_from("variant", "pinned", "layout") for point in found.points}) == 1
+    is_strided, is_pageable = slow.is_strided > fast.is_strided, slow.is_pageable > fast.is_pageable
+    if alike and (is_strided or is_pageable):
+        return Support(found.excess_ns, Staged(is_strided, is_pageable, slow.gbps, fast.gbps))
+    # In the user's own code it shows in the names of the copies.
+    for row in found.rows[:1] if found.accounts else ():
+        ours, theirs = ({each.kernel or "" for each in side} for side in (row.ours, row.theirs))
+        if any(name.replace("Pageable", "Pinned") in theirs for name in ours - theirs):
+            return Support(row.gain_ns, Staged(is_strided=False, is_pageable=True), row.top)
+    return None
+
+
+def _unstaged(result: Result) -> list[str]:
+    staged = _staged(result)
+    return ["layout=contiguous"] * staged.is_strided + ["pinned=true"] * staged.is_pageable
 
 
 SLOW_COPY = Cause(
     "slow_copy",
-    "A strided tensor is gathered, and a pageable one staged, by the CPU before the transfer.",
-    "Keep the host's data contiguous, in a pinned buffer that is reused.",
-    check=lambda series: [f"{name}={str(value).lower()}" for name, value in _remedies(series).items()],
-    level=_slow_copy,
+    Basis.STATE,
+    "Before the transfer, the CPU gathers a strided tensor, and copies a pageable one into a pinned buffer.",
+    "Keep the data contiguous, in a pinned buffer that you reuse.",
+    level=_far_below_the_ceiling,
+    difference=_only_one_side_is_staged,
+    control=_unstaged,
 )

@@ -1,216 +1,249 @@
-"""How the host and the device's queue meet."""
+"""How the CPU and the GPU's queue meet."""
 
 from collections import Counter
+from dataclasses import dataclass
 
 import numpy as np
 
-from gpuexp.analysis import thresholds
-from gpuexp.analysis.causes.rule import Cause, Observation
-from gpuexp.analysis.detect import Shift
-from gpuexp.analysis.series import Indices, Series
-from gpuexp.analysis.words import amount, place_text, time_text
-from gpuexp.model.account import Account, Entry
+from gpuexp.analysis.causes.cause import ENOUGH, LEVEL_SHARE, Basis, Cause, Difference, Mask, Support
+from gpuexp.analysis.series import Series
+from gpuexp.analysis.symptoms.kinds import Drift, Stalls
+from gpuexp.model.account import Account
 from gpuexp.model.quantities import duration_text
 from gpuexp.model.result import Result
 from gpuexp.model.samples import Sample
-from gpuexp.store.stats import Floats
+from gpuexp.trace import difference
+from gpuexp.trace.difference import total_ns
+
+# The queued work by which a call that waits for the GPU must get longer, in its control experiment.
+CONTROL_BACKLOG_NS = 5_000_000
+# Less than this is within the scatter of a launch and a sync.
+_LEAST_NS = 10_000
+# Launching is the bottleneck if it takes twice as long as the kernels, most of the call, and more than one launch does.
+_LAUNCH_SHARE, _LAUNCH_NS = 0.6, 20_000
+# A CPU that takes longer than this for each launch is doing something else.
+_MOST_PER_LAUNCH_NS = 150_000
+# A side launches more from twice as many kernels, and so many more.
+_MORE_LAUNCHES = 10
 
 
-def _drained(series: Series) -> Result | None:
-    sync = series.point.sync
-    return series.twin(sync={"after": "both", "none": "before"}.get(sync, sync), backlog=0.0)
+@dataclass(frozen=True)
+class Queued:
+    # The call's time on an idle GPU, if that is known.
+    own_ns: float | None
 
 
-def _queued_ns(series: Series) -> tuple[float, str]:
-    """The time that a typical call waits for earlier work, and how that is known."""
-    point, result, wall_ns = series.point, series.result, series.result.wall_ns
-    if not series.typical(Sample.busy_at_start) > 0:
-        return 0.0, ""
-    if twin := _drained(series):
-        return wall_ns - twin.wall_ns, f"against {time_text(twin.wall_ns)} on a drained device"
-    if result.blocks:  # its own device time is unknown, so only a backlog has a known size
-        backlog_ns = min(point.backlog_s * 1e9, wall_ns)
-        return backlog_ns or result.call_ns, "some of which is the call's own work"
-    if not series.closes_drained or result.device.median_ns is None:
-        return (
-            (min(point.backlog_s * 1e9, wall_ns), "behind the backlog")
-            if series.closes_drained
-            else (0.0, "")
-        )
-    own_ns = result.call_ns + result.device.median_ns
-    return wall_ns - own_ns, f"against at most {time_text(own_ns)} for its own launch and work"
+@dataclass(frozen=True)
+class FullQueue:
+    pass
 
 
-def _queued_level(series: Series) -> Observation | None:
-    queued_ns, basis = _queued_ns(series)
-    wall_ns = series.result.wall_ns
-    if queued_ns < max(thresholds.QUEUED_NS, thresholds.LEVEL_SHARE * wall_ns):
+@dataclass(frozen=True)
+class Syncs:
+    """The times that a call waits for the GPU. None if it was not traced, or where there is no other side."""
+
+    count: float | None
+    others: float | None = None
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    work_ns: float | None
+
+
+@dataclass(frozen=True)
+class Launches:
+    host_ns: float
+    device_ns: float
+    count: float | None = None
+    others: float | None = None
+
+
+def _starts_behind_other_work(series: Series) -> bool:
+    return series.typical(Sample.busy_at_start) > 0
+
+
+def _waits_for_earlier_work(series: Series) -> Support | None:
+    point, result, own_ns = series.point, series.result, None
+    if not _starts_behind_other_work(series):
         return None
-    evidence = f"The device was still busy when the calls started. They took {time_text(wall_ns)}, {basis}."
-    return Observation(evidence, queued_ns, len(series.steady), baseline=_drained(series))
-
-
-def _met_queued_work(series: Series, calls: Indices, excess_ns: Floats) -> Floats:
-    if series.typical(Sample.busy_at_start) > 0:
-        return np.zeros(len(calls))
-    waited = series.at(Sample.wall_ns, calls) - series.at(Sample.call_ns, calls)
-    return series.count_at(Sample.busy_at_start, calls) * (excess_ns if series.result.blocks else waited)
-
-
-def _queue_filled(series: Series, shift: Shift) -> str | None:
-    if (
-        series.point.sync != "none"
-        or shift.late_ns < shift.early_ns
-        or not series.typical(Sample.busy_at_start) > 0
-    ):
+    if twin := series.twin(sync={"after": "both", "none": "before"}.get(point.sync, point.sync), backlog=0.0):
+        own_ns = twin.wall_ns
+    elif not result.blocks and not point.closing_sync:
         return None
-    return "Nothing synchronizes and the device stays busy: once its queue is full, each launch waits for a place."
+    elif result.device.median_ns:
+        own_ns = result.call_ns + result.device.median_ns
+    # Without a time of its own, only a backlog has a known size. A call that blocks waits for the rest.
+    unknown_ns = min(point.backlog_s * 1e9, result.wall_ns) or result.call_ns * result.blocks
+    queued_ns = result.wall_ns - own_ns if own_ns else unknown_ns
+    return (
+        Support(queued_ns, Queued(own_ns))
+        if queued_ns > max(_LEAST_NS, LEVEL_SHARE * result.wall_ns)
+        else None
+    )
+
+
+def _met_queued_work(series: Series, stalls: Stalls) -> Mask:
+    waited_ns = stalls.wall_ns - series.at(Sample.call_ns, stalls.calls) * (not series.result.blocks)
+    was_busy = (series.count_at(Sample.busy_at_start, stalls.calls) > 0) & (
+        not _starts_behind_other_work(series)
+    )
+    return was_busy & np.greater(waited_ns, ENOUGH * stalls.each_excess_ns) & (stalls.kind == "spikes")
+
+
+def _queue_fills(series: Series, drift: Drift) -> Support | None:
+    fills = series.point.sync == "none" and drift.rises and _starts_behind_other_work(series)
+    return Support(drift.excess_ns, FullQueue()) if fills else None
 
 
 QUEUED_WORK = Cause(
     "queued_work",
-    "The call waited for work that was queued before it.",
-    "Synchronize before starting the clock. The time belongs to the earlier work.",
-    check=lambda series: [f"sync={'both' if series.closes_drained else 'before'}", "backlog=0"],
-    covers=_met_queued_work,
-    held=lambda series, calls: "started while the device was still busy",
-    level=_queued_level,
-    shift=_queue_filled,
+    Basis.STATE,
+    "The call waited for GPU work that was queued before it.",
+    "Call torch.cuda.synchronize() before you start the clock. The time belongs to the earlier work.",
+    "waiting for earlier work on the GPU",
+    seen_in=_met_queued_work,
+    level=_waits_for_earlier_work,
+    drift=_queue_fills,
+    control=lambda result: [f"sync={'both' if result.point.closing_sync else 'before'}", "backlog=0"],
 )
 
 
-def _blocks(series: Series) -> Observation | None:
-    result = series.result
-    is_blocking_copy = result.crosses_link and not series.point["args.non_blocking"]
-    if is_blocking_copy or not series.point.on_gpu:
+def _blocks(series: Series) -> Support | None:
+    result, account = series.result, series.account
+    if result.crosses_link and not series.point["args.non_blocking"]:  # it is meant to
         return None
-    if (account := series.account) and account.syncs:
-        entry = max(account.steady, key=lambda each: each.syncs)
+    if account and account.syncs:
         cost_ns = sum(each.sync_ns + each.host_ns * bool(each.syncs) for each in account.steady)
-        evidence = f"The call waits for the device {amount(account.syncs, 'time')}: {place_text(entry)}."
-        return Observation(evidence, cost_ns, len(series.steady), "blocks", place=entry)
-    # With no sync in its trace, what held the call was a pageable copy or a full launch queue.
+        return Support(cost_ns, Syncs(account.syncs), max(account.steady, key=lambda each: each.syncs))
+    # With no sync in its trace, what held the call was a pageable copy, or else a full launch queue.
     if not result.blocks or (
         account and not any("Pageable" in (each.kernel or "") for each in account.steady)
     ):
         return None
-    own_ns = max(result.call_ns - max(0.0, _queued_ns(series)[0]), 0)
-    what = "The copy is non-blocking in name only: it" if result.crosses_link else "The call"
-    evidence = (
-        f"{what} did not return while the device was held. It keeps the host for up to {time_text(own_ns)}."
+    queued = _waits_for_earlier_work(series)
+    return Support(max(result.call_ns - (queued.covered_ns if queued else 0), 0), Syncs(None))
+
+
+def _more_syncs(found: Difference) -> Support | None:
+    """A sync costs its own time, and the time of all that it keeps from overlapping."""
+    if not found.accounts or found.accounts[0].syncs <= found.accounts[1].syncs:
+        return None
+    ours, theirs = found.accounts
+    stalled_ns = sum(each.sync_ns for each in ours.steady) - sum(each.sync_ns for each in theirs.steady)
+    syncing = {each.outermost for each in ours.steady if each.syncs} - {None}
+    own_ns = sum(row.part()["host_ns"] for row in found.rows if row.top.outermost in syncing)
+    if (cost_ns := max(stalled_ns, own_ns)) < ENOUGH * found.excess_ns:
+        return None
+    by_place = difference.rows_by(lambda each: (each.where, each.operator), ours.steady, theirs.steady)
+    row = max(
+        by_place,
+        key=lambda row: sum(each.syncs for each in row.ours) - sum(each.syncs for each in row.theirs),
     )
-    return Observation(evidence, own_ns, len(series.steady), "blocks")
+    return Support(cost_ns, Syncs(ours.syncs, theirs.syncs), max(row.ours, key=lambda each: each.syncs))
+
+
+def _with_a_backlog(result: Result) -> list[str]:
+    return (
+        []
+        if result.stage or result.point.backlog_s
+        else [f"backlog={duration_text(CONTROL_BACKLOG_NS / 1e9)}"]
+    )
 
 
 IMPLICIT_SYNC = Cause(
     "implicit_sync",
-    "The call makes the host wait for the device.",
-    "Look for .item(), .cpu(), nonzero, a tensor in an `if`, or a copy of pageable memory.",
-    check=lambda series: (
-        []
-        if series.result.stage or series.point.backlog_s
-        else [f"backlog={duration_text(thresholds.CONTROL_BACKLOG_NS / 1e9)}"]
-    ),
+    Basis.ACCOUNT,
+    "The call makes the CPU wait for the GPU.",
+    "Keep the value on the GPU. The usual culprits are .item(), .cpu(), nonzero(), a mask and a tensor in an `if`.",
     level=_blocks,
+    difference=_more_syncs,
+    control=_with_a_backlog,
+    level_kind="blocks",
 )
 
 
-def _outruns_the_clock(series: Series) -> Observation | None:
-    wall_ns, device_ns = series.result.wall_ns, series.result.device.median_ns
-    if series.closes_drained or not series.typical(Sample.busy_at_stop) > 0:
+def _outruns_the_clock(series: Series) -> Support | None:
+    if series.point.closing_sync or series.is_watched or not series.typical(Sample.busy_at_stop) > 0:
         return None
-    if device_ns is None:
-        twin = series.twin(sync="both")
-        device_ns = twin.wall_ns if twin else None
-    if device_ns is not None and device_ns < thresholds.UNSEEN_FACTOR * wall_ns:
+    twin, wall_ns = series.twin(sync="both"), series.result.wall_ns
+    work_ns = series.result.device.median_ns or (twin.wall_ns if twin else None)
+    if work_ns and work_ns < 1.5 * wall_ns:
         return None
-    whole = f" The work takes {time_text(device_ns)}." if device_ns else ""
-    evidence = f"The clock stopped after {time_text(wall_ns)}, with the device still busy.{whole}"
-    return Observation(evidence, device_ns - wall_ns if device_ns else 0, len(series.steady), "unseen")
+    return Support(work_ns - wall_ns if work_ns else 0, Unfinished(work_ns))
 
 
 UNSYNCHRONIZED = Cause(
     "unsynchronized",
-    "The clock stopped before the device did, so it timed the launch and not the work.",
-    "Synchronize before stopping the clock, or read device_ns.",
-    check=lambda series: ["sync=both"],
+    Basis.NONE,
+    "The clock stopped before the GPU did, so it timed the launch and not the work.",
+    "Call torch.cuda.synchronize() before you stop the clock.",
     level=_outruns_the_clock,
+    control=lambda result: ["sync=both"],
+    level_kind="unseen",
 )
 
 
-def _other_stream(series: Series) -> Observation | None:
-    reason = series.result.device.reason
-    if not reason or reason.code != "other_stream":
-        return None
-    waited_ns = series.result.wall_ns - series.result.call_ns
-    evidence = f"The call puts work on another stream, and the device goes on for {time_text(waited_ns)} after it returns."
-    return Observation(
-        evidence if series.closes_drained else "The call puts work on another stream.",
-        waited_ns,
-        len(series.steady),
-    )
+def _uses_another_stream(series: Series) -> Support | None:
+    result = series.result
+    is_other = result.device.reason and result.device.reason.code == "other_stream"
+    return Support(result.wall_ns - result.call_ns) if is_other else None
 
 
-OTHER_STREAM_CAUSE = Cause(
+OTHER_STREAM = Cause(
     "other_stream",
-    "The call works on a stream that events on the current one do not bracket.",
-    "Trust wall_ns with a closing sync, or add kernel to clocks. Events on one stream miss this work.",
-    level=_other_stream,
+    Basis.NONE,
+    "The call puts work on another CUDA stream, which events on the current stream do not time.",
+    "Go by the wall time, or add clocks=wall,kernel.",
+    level=_uses_another_stream,
 )
 
 
-def launching(account: Account) -> tuple[Entry, str] | None:
-    """If the host's time is that of issuing kernels which the device does sooner: the busiest line, and a sentence."""
-    kernels, host_ns = [each for each in account.steady if each.kernel], account.host_ns
-    is_issuing = host_ns < thresholds.MOST_PER_LAUNCH_NS * account.launches
-    if not is_issuing or host_ns < max(thresholds.LAUNCH_FACTOR * account.device_ns, thresholds.LAUNCH_NS):
+def _launching(account: Account, covered_ns: float, others: float | None = None) -> Support | None:
+    """If the CPU's time goes into launching kernels that the GPU runs sooner. The place is the busiest line's."""
+    least_ns = max(2 * account.device_ns, _LAUNCH_NS)
+    if not least_ns <= account.host_ns < _MOST_PER_LAUNCH_NS * account.launches:
         return None
-    by_line = Counter[str | None]()
+    kernels, by_line = [each for each in account.steady if each.kernel], Counter[str | None]()
     for entry in kernels:
         by_line[entry.where] += round(entry.count)
-    lines = [where for where, _ in by_line.most_common(3)]
-    entry = max((each for each in kernels if each.where == lines[0]), key=lambda each: each.count)
-    where = f", from {', '.join(sorted(filter(None, lines)))}" * any(lines) + " and others" * (
-        len(by_line) > 3
-    )
-    text = f"The host takes {time_text(host_ns)} to launch {amount(account.launches, 'kernel')}{where}"
-    return (
-        entry,
-        f"{text}, and the device runs {'them' if account.launches > 1 else 'it'} in {time_text(account.device_ns)}.",
-    )
+    place = max(kernels, key=lambda each: (by_line[each.where], each.count))
+    return Support(covered_ns, Launches(account.host_ns, account.device_ns, account.launches, others), place)
 
 
-def _launch_bound(series: Series) -> Observation | None:
-    point, result, account = series.point, series.result, series.account
-    wall_ns, call_ns, device_ns = result.wall_ns, result.call_ns, result.device.median_ns
-    if point.gap_s or result.crosses_link:
+def _launch_bound(series: Series) -> Support | None:
+    result, account, device_ns = series.result, series.account, series.result.device.median_ns
+    # Behind queued work, the CPU's time may hold its wait for that.
+    if series.point.gap_s or result.crosses_link or _starts_behind_other_work(series):
         return None
     if account:
-        found = launching(account)
-        is_host = account.host_ns > thresholds.LAUNCH_SHARE * wall_ns and account.syncs < account.launches / 2
-        # Behind queued work, the host's time holds its wait for that.
-        if not found or not is_host or (account.syncs and _queued_level(series)):
-            return None
-        return Observation(found[1], account.host_ns - account.device_ns, len(series.steady), place=found[0])
-    if device_ns is None:
+        is_host = account.host_ns > _LAUNCH_SHARE * result.wall_ns and account.syncs < account.launches / 2
+        return _launching(account, account.host_ns - account.device_ns) if is_host else None
+    if device_ns is None or result.launches_nothing:
         return None
-    at_least_ns = device_ns - (result.device.resolution_ns or 0)
-    launches_nothing = at_least_ns < thresholds.EMPTY_FACTOR * result.hardware.floor_ns.get("device", 0)
-    least_ns = max(
-        thresholds.LAUNCH_FACTOR * device_ns, thresholds.LAUNCH_SHARE * wall_ns, thresholds.LAUNCH_NS
-    )
-    if launches_nothing or call_ns < least_ns:
+    is_host = result.call_ns >= max(2 * device_ns, _LAUNCH_SHARE * result.wall_ns, _LAUNCH_NS)
+    return Support(result.call_ns - device_ns, Launches(result.call_ns, device_ns)) if is_host else None
+
+
+def _more_launches(found: Difference) -> Support | None:
+    if not found.accounts:
         return None
-    evidence = (
-        f"The host takes {time_text(call_ns)} to issue work that the device does in {time_text(device_ns)}."
+    ours, theirs = found.accounts
+    ours_ns, theirs_ns = (
+        total_ns(each for each in side.steady if not each.kernel) for side in found.accounts
     )
-    return Observation(evidence, call_ns - device_ns, len(series.steady))
+    has_more = ours.launches >= max(2 * theirs.launches, theirs.launches + _MORE_LAUNCHES)
+    is_enough = ours_ns - theirs_ns >= ENOUGH * found.excess_ns
+    return _launching(ours, ours_ns - theirs_ns, theirs.launches) if has_more and is_enough else None
 
 
 LAUNCH_BOUND = Cause(
     "launch_bound",
-    "The host issues the work more slowly than the device does it.",
-    "Use fewer and larger kernels: batch, fuse, or replay a CUDA graph. A faster card will not help.",
-    check=lambda series: [] if series.result.stage or series.point.cuda_graph else ["flags.cuda_graph=true"],
+    Basis.ACCOUNT,
+    "The CPU launches the kernels more slowly than the GPU runs them.",
+    "Launch fewer, larger kernels: batch the work, or use torch.compile or a CUDA graph. A faster GPU will not help.",
     level=_launch_bound,
+    difference=_more_launches,
+    symptom_of=("implicit_sync",),
+    control=lambda result: [] if result.stage or result.point.cuda_graph else ["flags.cuda_graph=true"],
 )

@@ -1,41 +1,85 @@
-"""Calls that do not do the work that they are taken for."""
+"""Calls that do not do the work that they are taken for, and time that nothing explains."""
 
-from gpuexp.analysis import thresholds
-from gpuexp.analysis.causes.rule import Cause
-from gpuexp.analysis.series import Series
-from gpuexp.analysis.words import time_text
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from gpuexp.analysis.causes.cause import ENOUGH, Basis, Cause, Mask
+from gpuexp.analysis.series import Indices, Series
+from gpuexp.analysis.symptoms.kinds import Stalls
+from gpuexp.analysis.symptoms.stalls import SLOW_FIRST_NS
 from gpuexp.model.samples import Sample
-from gpuexp.store import stats
+
+
+@dataclass(frozen=True)
+class Restored:
+    """The names whose data the first call changed, and a call's time with that data put back."""
+
+    names: tuple[str, ...]
+    wall_ns: float
+
+
+@dataclass(frozen=True)
+class ThreadState:
+    """What the calling thread was doing, for time that has no cause."""
+
+    state: Literal["gpu", "working", "asleep", "no_cpu"]
+
 
 WRONG_RESULT = Cause(
     "wrong_result",
+    Basis.EVENT,
     "The call misses its `reference`, or gives NaN. Its time says nothing of code that works.",
-    "Fix the result before comparing times. rtol and atol say how close it must be.",
+    "Fix the result before you compare times. rtol and atol set how close it must be.",
+    rank="result",
 )
 
 
-def _restored(series: Series) -> str:
+def _is_slow_again(series: Series, stalls: Stalls) -> Mask:
+    """Whether the first call's time has come back with its inputs."""
+    restored_ns, whole = (series.account and series.account.traced.restored_ns) or 0, series.whole
+    waited_ns = series.count_at(Sample.runqueue_ns, stalls.calls)
+    own_ns = np.maximum(stalls.each_excess_ns, (whole.first_ns or 0) - whole.wall_ns) - waited_ns
+    least_ns = np.maximum(ENOUGH * own_ns, SLOW_FIRST_NS)
+    return (np.minimum(restored_ns - whole.wall_ns, stalls.each_excess_ns) > least_ns) & (
+        stalls.kind == "first_call"
+    )
+
+
+def _restored(series: Series, calls: Indices) -> Restored:
     assert series.account
-    traced = series.account.traced
-    names = " and ".join(f"`{name}`" for name in traced.changed_inputs[:3])
-    again = f"With the data put back, a call takes {time_text(traced.restored_ns)} again"
-    return f"changed {names}, so later calls have other data. {again}"
-
-
-def is_slow_again(series: Series, excess_ns: float) -> bool:
-    """Whether the first call's time comes back with its inputs."""
-    restored_ns = series.account and series.account.traced.restored_ns
-    whole = series.whole
-    waited_ns = stats.median(series.count_at(Sample.runqueue_ns, series.first))
-    own_ns = max(excess_ns, (whole.first_ns or 0) - whole.wall_ns) - waited_ns
-    least_ns = max(thresholds.COVERED_SHARE * own_ns, thresholds.SLOW_FIRST_CALL_NS)
-    return bool(restored_ns and restored_ns - whole.wall_ns > least_ns and excess_ns > least_ns)
+    return Restored(tuple(series.account.traced.changed_inputs), series.account.traced.restored_ns or 0)
 
 
 INPUT_CHANGED = Cause(
     "input_changed",
+    Basis.EVENT,
     "The first call changed its input, and the median is of calls on that changed data.",
-    "Restore the input in `before`, or work on a copy. Until then the first call's time is the true one.",
-    held=lambda series, calls: _restored(series),
-    counts_only=True,
+    "Restore the input in `before`, or work on a copy. Until then, the first call's time is the true one.",
+    seen_in=_is_slow_again,
+    details=_restored,
+    rank="result",
+)
+
+
+def _thread_state(series: Series, calls: Indices) -> ThreadState | None:
+    known = calls[~np.isnan(series.at(Sample.thread_cpu_ns, calls))]
+    if 2 * len(known) <= len(calls):
+        return None
+    wall_ns = series.at(Sample.wall_ns, known).sum()
+    if series.at(Sample.call_ns, known).sum() < wall_ns / 2:
+        return ThreadState("gpu")
+    if series.off_cpu_ns(known).sum() < wall_ns / 2:
+        return ThreadState("working")
+    is_asleep = 2 * np.count_nonzero(series.at(Sample.voluntary_switches, known)) > len(known)
+    return ThreadState("asleep" if is_asleep else "no_cpu")
+
+
+UNEXPLAINED = Cause(
+    "unexplained",
+    Basis.NONE,
+    "Nothing that was recorded explains the extra time.",
+    "",
+    details=_thread_state,
 )

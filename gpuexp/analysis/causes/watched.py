@@ -1,74 +1,132 @@
-"""What only a watched program has: other ranks, validation, and memory that grows over a long run."""
+"""What only a watched program has: validation, other ranks, being suspended, and memory that grows."""
+
+from collections import defaultdict
+from dataclasses import dataclass
 
 import numpy as np
 
-from gpuexp.analysis import thresholds
-from gpuexp.analysis.causes.rule import Cause, Observation, seen_in
-from gpuexp.analysis.series import Series
-from gpuexp.analysis.words import bytes_text
-from gpuexp.model.journal import VALIDATION as VALIDATION_STAGE
-from gpuexp.model.samples import Sample
+from gpuexp.analysis.causes.cause import ENOUGH, Basis, Cause, Support
+from gpuexp.analysis.series import Indices, Series
+from gpuexp.analysis.symptoms.stalls import VISIBLE_NS
+from gpuexp.model import journal
+from gpuexp.model.account import Place
+from gpuexp.model.samples import Sample, SampleColumn
 from gpuexp.store import stats
 
-VALIDATION = Cause(
-    "validation",
-    "Between two steps the model ran without gradients, as it does for validation.",
-    "Nothing is wrong. If it costs too much, validate less often or on fewer batches.",
-    covers=lambda series, calls, excess_ns: (
-        excess_ns * (series.is_watched and series.result.stage == VALIDATION_STAGE)
-    ),
-    held=lambda series, calls: "ran the model without gradients, as validation does",
-    counts_only=True,
-)
+# A slow rank is a finding from this share of the run.
+_STRAGGLER_SHARE = 0.03
+# Growth needs so many readings, so many bytes, and this share of those from each quarter of the run to the next.
+_MEMORY_READINGS, _GROWTH_BYTES, _GROWING_SHARE = 8, 32 * 2**20, 0.15
+
+
+@dataclass(frozen=True)
+class Straggler:
+    rank: int
+
+
+@dataclass(frozen=True)
+class Growth:
+    on_gpu: bool
+    bytes_per_step: float
+    first_bytes: float
+    last_bytes: float
+
+
 SUSPENDED = Cause(
     "suspended",
+    Basis.EVENT,
     "The whole process was stopped, as by Ctrl-Z, a debugger or a paused container.",
     "",
-    covers=seen_in("suspended"),
-    held=lambda series, calls: "was suspended, as by Ctrl-Z",
-    counts_only=True,
-    in_first_call=True,
+    "suspended, as by Ctrl-Z",
+    wait="suspended",
 )
+VALIDATION = Cause(
+    "validation",
+    Basis.EVENT,
+    "Between two steps the model ran without gradients, as it does for validation.",
+    "To spend less on it, validate less often or on fewer batches.",
+    "running the model without gradients, as for validation",
+    seen_in=lambda series, stalls: np.full(
+        stalls.count, series.is_watched and stalls.result.stage == journal.VALIDATION
+    ),
+    symptom_of=("suspended",),
+)
+
+
+def _straggler(series: Series) -> Support | None:
+    """In each step, the rank that waited least is the one that the others waited for."""
+    if len(ranks := series.by_process(series.steady)) < 2:
+        return None
+    count, others = min(map(len, ranks)), len(ranks) - 1
+    waits_ns = np.array([series.count_at(Sample.rank_wait_ns, own[:count]) for own in ranks], float)
+    by_rank = np.bincount(
+        waits_ns.argmin(axis=0), (waits_ns - waits_ns.min(axis=0)).sum(axis=0) / others, len(ranks)
+    )
+    slow, whole_ns = int(by_rank.argmax()), series.wall[ranks[0][:count]].sum()
+    lost_ns = float(by_rank[slow] - np.delete(by_rank, slow).mean())
+    if lost_ns < max(_STRAGGLER_SHARE * whole_ns, ENOUGH * by_rank[slow], VISIBLE_NS):
+        return None
+    extra_ns: dict[Place, float] = defaultdict(float)
+    for at, outcome in enumerate(series.outcomes):
+        for line in (each for each in outcome.lines if each.where and not each.waits_for_ranks):
+            extra_ns[Place(line.where)] += line.time_ns * (1 if at == slow else -1 / others)
+    place = max(extra_ns, key=extra_ns.__getitem__, default=Place())
+    rank = int(series.at(Sample.process, ranks[slow][:1])[0])
+    return Support(
+        lost_ns / count, Straggler(rank), place if extra_ns[place] * count > ENOUGH * lost_ns else Place()
+    )
+
+
 RANK_WAIT = Cause(
     "rank_wait",
+    Basis.STATE,
     "The ranks of a job wait for the slowest whenever they exchange data.",
-    "Look at what that rank alone does. Spread such work over the ranks, or move it off the loop's thread.",
-    covers=lambda series, calls, excess_ns: np.maximum(
-        series.count_at(Sample.rank_wait_ns, calls) - np.nan_to_num(series.typical(Sample.rank_wait_ns)),
-        seen_in("ranks")(series, calls, excess_ns),
+    "Spread that rank's extra work over all ranks, or move it to another thread.",
+    "waiting for another rank",
+    seen_in=lambda series, stalls: (
+        series.count_at(Sample.rank_wait_ns, stalls.calls)
+        - np.nan_to_num(series.typical(Sample.rank_wait_ns))
+        >= ENOUGH * stalls.each_excess_ns
     ),
-    held=lambda series, calls: "waited for another rank",
-    counts_only=True,
+    wait="ranks",
+    steps=_straggler,
+    rank="difference",
+    expected_in=("spikes", "first_call"),
 )
+
+
+def _growth_of(series: Series, column: SampleColumn, steps: Indices) -> Growth | None:
+    """Caches fill early, so the first fifth is left out, and it has to grow through each quarter of the rest."""
+    settled = steps[len(steps) // 5 :]
+    if len(read := settled[~np.isnan(series.at(column, settled))]) < _MEMORY_READINGS:
+        return None
+    # Readings crowd around slow steps, so the quarters are of steps and not of readings.
+    seq, sizes = series.at(Sample.seq, read), series.at(column, read)
+    even = np.arange(seq[0], seq[-1] + 1)
+    levels, middles = (
+        list(map(stats.median, np.array_split(each, 4))) for each in (np.interp(even, seq, sizes), even)
+    )
+    grown = levels[-1] - levels[0]
+    if grown < _GROWTH_BYTES or min(np.diff(levels)) < _GROWING_SHARE * grown:
+        return None
+    return Growth(
+        column is Sample.device_bytes, grown / (middles[-1] - middles[0]), float(sizes[0]), float(sizes[-1])
+    )
+
+
+def _growing_memory(series: Series) -> Support | None:
+    columns, ranks = (Sample.device_bytes, Sample.host_bytes), series.by_process(series.steady)
+    growth = next(
+        filter(None, (_growth_of(series, column, steps) for column in columns for steps in ranks)), None
+    )
+    return Support(0, growth, Place()) if growth else None
+
+
 MEMORY_GROWTH = Cause(
     "memory_growth",
+    Basis.NONE,
     "The program holds more memory with every step.",
     "Look for tensors that are kept, such as a loss that is added to a list without .item() or .detach().",
+    steps=_growing_memory,
+    level_kind="shift",
 )
-
-
-def growing_memory(series: Series) -> Observation | None:
-    """Of a step's total. Caches fill early, so it has to grow through each of the later quarters."""
-    texts = []
-    for name, column in (("the host", Sample.host_bytes), ("the device", Sample.device_bytes)):
-        for calls in series.by_process(series.steady):
-            settled = calls[int(len(calls) * thresholds.SETTLING_SHARE) :]
-            read = settled[~np.isnan(series.at(column, settled))]
-            if len(read) < thresholds.MEMORY_READINGS:
-                continue
-            # Readings crowd around slow steps, so the quarters are of steps and not of readings.
-            read_at = series.at(Sample.seq, read)
-            even = np.arange(read_at[0], read_at[-1] + 1)
-            levels, steps = (
-                [stats.median(quarter) for quarter in np.array_split(each, 4)]
-                for each in (np.interp(even, read_at, series.at(column, read)), even)
-            )
-            growth = levels[-1] - levels[0]
-            if growth > thresholds.GROWTH_BYTES and min(np.diff(levels)) > thresholds.GROWING_SHARE * growth:
-                first, last = series.at(column, read[[0, -1]]).tolist()
-                rate = bytes_text(growth / (steps[-1] - steps[0]))
-                texts.append(
-                    f"Memory on {name} grows by {rate} a step, from {bytes_text(first)} to {bytes_text(last)}."
-                )
-                break
-    return Observation(" ".join(texts), 0, 0, "shift") if texts else None

@@ -4,10 +4,14 @@ import math
 from collections.abc import Callable
 from statistics import geometric_mean
 
-from gpuexp.analysis import thresholds
 from gpuexp.analysis.compare import ratios
-from gpuexp.analysis.compare.ratios import Estimate
+from gpuexp.analysis.noise import MANY_DEGREES, Estimate
 from gpuexp.model.result import Result
+
+# The least that a traced time is taken to differ by between processes. The benchmarks' kernels differ by less.
+_TRACE_NOISE = 0.01
+# A wall time stands for the GPU's own if the CPU has less than this share of it.
+_HOSTLESS_SHARE = 0.1
 
 
 def estimate(
@@ -30,13 +34,13 @@ def estimate(
     ours, theirs = (geometric_mean(map(_kernels_ns, side)) for side in traced)
     error = math.hypot(*(max(map(_scatter, side)) / math.sqrt(len(side)) for side in traced))
     return "trace", Estimate(
-        math.log(theirs / ours), error, ratios.MANY_DEGREES, min(each.processes for each in both)
+        math.log(theirs / ours), error, MANY_DEGREES, min(each.processes for each in both)
     )
 
 
 def _is_all_on_the_device(result: Result) -> bool:
     is_paced = result.point.times_only_its_own_work and result.bound != "host"
-    return is_paced and ratios.host_share(result, "wall") < thresholds.HOSTLESS_SHARE
+    return is_paced and ratios.host_share(result, "wall") < _HOSTLESS_SHARE
 
 
 def _kernels_ns(result: Result) -> float:
@@ -45,6 +49,4 @@ def _kernels_ns(result: Result) -> float:
 
 def _scatter(result: Result) -> float:
     """Of one process. A copy scatters as its wall time does, since the host's memory is part of both."""
-    return max(
-        thresholds.TRACE_NOISE, (result.wall.spread or 0) * (result.is_link_work or result.bound != "host")
-    )
+    return max(_TRACE_NOISE, (result.wall.spread or 0) * (result.is_link_work or result.bound != "host"))

@@ -6,8 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuexp.analysis import thresholds
 from gpuexp.model.result import Result
+from gpuexp.model.settings import Settings
+
+# A line needs this many sizes, and is poor if it misses one of them by this much.
+_SIZES, _MISS_SHARE = 4, 0.25
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,7 @@ class Fit:
 
     @property
     def is_poor(self) -> bool:
-        return self.miss > thresholds.FIT_MISS_SHARE or min(self.latency_ns, self.rate) <= 0
+        return self.miss > _MISS_SHARE or min(self.latency_ns, self.rate) <= 0
 
     @property
     def knee(self) -> float:
@@ -33,7 +36,7 @@ class Fit:
         if self.is_poor or other.is_poor:
             return None
         terms = (self.latency_ns / other.latency_ns, self.rate / other.rate)
-        if min(abs(each - 1) for each in terms) < thresholds.THRESHOLD:
+        if min(abs(each - 1) for each in terms) < Settings.threshold:
             return None
         size = (other.latency_ns - self.latency_ns) / (1 / self.rate - 1 / other.rate)
         return size if self.sizes[0] < size < self.sizes[1] else None
@@ -74,7 +77,7 @@ def _decides_the_shape(name: str, results: list[Result]) -> bool:
 def fitted(ladder: list[Result]) -> Fit | None:
     """By least squares on the relative miss, so that the large sizes do not decide the latency."""
     sizes, times_ns = (np.array([*map(read, ladder)], float) for read in (size_of, lambda each: each.wall_ns))
-    if len(set(sizes)) < thresholds.FIT_SIZES:
+    if len(set(sizes)) < _SIZES:
         return None
     terms = np.column_stack([np.ones_like(sizes), sizes / sizes[-1]]) / times_ns[:, None]
     solution = np.linalg.lstsq(terms, np.ones_like(sizes), rcond=None)[0]

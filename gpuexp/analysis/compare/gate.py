@@ -1,40 +1,84 @@
-"""`fail_on`: a sweep's own verdicts along its revisions, interpreters and variants."""
+"""`fail_on` and `precision`: a sweep's own verdicts along its revisions, interpreters and variants."""
 
-from dataclasses import dataclass
+import math
 
-from gpuexp.analysis.compare import precision
-from gpuexp.analysis.compare.comparison import Comparison, Comparisons, compare
-from gpuexp.model.errors import BadInput
+from gpuexp.analysis import noise
+from gpuexp.analysis.compare import pairs
+from gpuexp.analysis.compare.pairs import Pair
+from gpuexp.analysis.compare.ratios import Pairing
+from gpuexp.analysis.noise import Estimate
+from gpuexp.model import cases
+from gpuexp.model.axes import VERSION_AXES
+from gpuexp.model.result import Result
 from gpuexp.store.run import StoredRun
 
-
-@dataclass(frozen=True)
-class Gate:
-    # One for each axis.
-    results: list[Comparisons]
-    failing: list[Comparison]
-    undecided: list[Comparison]
-    # Why some points, or all, could not be compared.
-    problems: list[str]
+# `precision` trusts no spread from fewer processes.
+_LEAST_PROCESSES = 5
 
 
-def judged(run: StoredRun) -> Gate:
-    results, problems = [], []
-    for axis in precision.gate_axes(run):
-        try:
-            results.append(compare([run], axis, precision.clock_of(run), run.header.threshold))
-        except BadInput as error:
-            problems.append(str(error))
-        else:
-            problems += [f"{each.side}, {each.point}: {each.reason}." for each in results[-1].skipped]
-    if not results and not problems:
-        problems.append("no point has a baseline to be compared with.")
-    found = sorted(
-        (each for result in results for each in result), key=lambda each: -max(each.ratio, 1 / each.ratio)
+def axes_of(run: StoredRun) -> list[str]:
+    """The axes along which a point has a baseline."""
+    varying = cases.varying([result.point for result in run.results])
+    return [name for name in (*VERSION_AXES, *["variant"] * run.header.compare_variants) if name in varying]
+
+
+def clock_of(run: StoredRun) -> str:
+    """The wall clock, unless the run has left that out."""
+    return "wall" if any(each.wall.median_ns for each in run.measured) else "device"
+
+
+def pairs_of(run: StoredRun) -> list[Pair]:
+    """The largest difference comes first."""
+    pairing = Pairing(run, clock_of(run))
+    found = (pair for axis in axes_of(run) for pair in pairs.along(run, axis, pairing))
+    return sorted(found, key=lambda pair: -abs(pair.ratio.estimate.log_ratio))
+
+
+def failing(run: StoredRun) -> list[Pair]:
+    return (
+        [pair for pair in pairs_of(run) if pair.verdict in run.header.fail_on] if run.header.fail_on else []
     )
-    return Gate(
-        results,
-        [each for each in found if each.verdict in run.header.fail_on],
-        [each for each in found if each.verdict == "inconclusive"],
-        problems,
+
+
+def _estimates(run: StoredRun) -> list[tuple[tuple[Result, ...], Estimate]]:
+    """Of each ratio to a baseline, and of the time of each point that is in no such ratio."""
+    found: list[tuple[tuple[Result, ...], Estimate]]
+    clock, found = (
+        clock_of(run),
+        [((each.baseline, each.candidate), each.ratio.estimate) for each in pairs_of(run)],
     )
+    compared = {result for sides, _ in found for result in sides}
+    for result in (each for each in run.measured if pairs.is_timed(clock, each) and each not in compared):
+        error = (result.time(clock).spread or 0) / math.sqrt(result.processes)
+        found.append(
+            ((result,), Estimate(0, error, max(1, result.processes - 1), result.processes).after_stopping())
+        )
+    return found
+
+
+def to_add(estimate: Estimate, precision: float, intervals: int = 1) -> int:
+    """As many processes as the present spread asks for, but at most as many again. Only the width counts."""
+    if estimate.processes < _LEAST_PROCESSES:
+        return _LEAST_PROCESSES - estimate.processes
+    # This aims a little beyond the precision, the more so while the spread itself is unsure.
+    needed = noise.processes_for(estimate.after_stopping(), math.log1p(precision), noise.ALPHA / intervals)
+    return max(0, min(needed - estimate.processes, estimate.processes))
+
+
+def processes_to_add(run: StoredRun) -> dict[tuple[str, str], int]:
+    """By `point_id` and device."""
+    assert run.header.precision is not None
+    found, more = _estimates(run), dict[tuple[str, str], int]()
+    # A table of many ratios widens their intervals, at most to this level.
+    many = sum(len(sides) > 1 for sides, _ in found)
+    for sides, estimate in found:
+        if count := to_add(estimate, run.header.precision, many if len(sides) > 1 else 1):
+            more |= {side.key[:2]: max(count, more.get(side.key[:2], 0)) for side in sides}
+    return more
+
+
+def margins_missed(run: StoredRun) -> list[float]:
+    """The half widths of the 95% intervals that are wider than the run's `precision`."""
+    ratios = (noise.judge([estimate], 0)[0] for _, estimate in _estimates(run))
+    margins = (each.high / each.value - 1 for each in ratios if each.high)
+    return [margin for margin in margins if margin > (run.header.precision or math.inf)]

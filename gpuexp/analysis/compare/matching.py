@@ -4,9 +4,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gpuexp.analysis import labels
 from gpuexp.config import overrides
-from gpuexp.model import axes, cases
+from gpuexp.model import axes, cases, labels
 from gpuexp.model.errors import BadInput, unknown
 from gpuexp.model.records import tuples
 from gpuexp.model.result import Result

@@ -1,109 +1,81 @@
-"""The ratio of two points' times, its uncertainty, and the verdict on it."""
+"""Estimates the ratio of two points' times: round by round within a run, or from their statistics across runs."""
 
-import bisect
 import math
 import statistics
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 
-from gpuexp.analysis import thresholds
+from gpuexp.analysis.noise import MANY_DEGREES, VERDICT_PROCESSES, Estimate
 from gpuexp.model import ticks
-from gpuexp.model.result import Result
+from gpuexp.model.result import Key, Result
 from gpuexp.model.samples import CLOCK_COLUMNS, CLOCKS, STEADY, Sample
 from gpuexp.store import stats
-from gpuexp.store.samples import Samples
-from gpuexp.store.stats import Floats
+from gpuexp.store.run import StoredRun
+from gpuexp.store.samples import GroupSamples, Samples
 
-Verdict = Literal["same", "faster", "slower", "inconclusive"]
-# Of an interval.
-Ends = tuple[float | None, float | None]
-# So many degrees of freedom make Student's distribution the normal one.
-MANY_DEGREES = 1e6
+# The processes of one run share a moment and a machine's mood, so two runs differ by more than their processes do.
+# These are standard deviations of a run's log time, on the CPU and on the GPU. An H200 showed half of the second.
+_HOST_NOISE, _DEVICE_NOISE = 0.05, 0.005
+# From so many runs of one machine on, their own spread takes the place of those two.
+_POOLED_RUNS = 3
+# This much of a change in the CPU's own speed between two runs counts as a standard deviation of their ratio.
+_SPEED_WEIGHT = 0.8
+# A CPU's slow spell outlasts several processes, so its part of their variance does not average out. Where the change
+# of speed is known, that shows most of it, and this share remains.
+_LASTING_SHARE = 0.25
+# Rounds are paired on a clock with a tick up to this. A coarser one needs all of a process's calls for an estimate.
+_PAIRED_TICK_NS = 100
+# In `measure`, which has one process, so many rounds stand in for processes.
+_VERDICT_ROUNDS = 5
 _MAD_TO_SIGMA, _MEDIAN_ERROR = 1.483, 1.253
-_MOST_PROCESSES = 1000
 # The upper end of a 99% interval.
 _CLEARLY = 0.995
 
-
-@dataclass(frozen=True)
-class Estimate:
-    """The logarithm of a ratio, and its standard error."""
-
-    log_ratio: float
-    # NaN where a side has one process.
-    error: float
-    degrees: float
-    processes: int
-    paired: bool = False
-    # Whether its error comes from the rounds of one process.
-    of_rounds: bool = False
-    # Whether it is taken over the rounds without page faults alone.
-    without_faults: bool = False
-    # For paired rounds: the baseline's time in those that the ratio is taken over.
-    baseline_ns: float | None = None
-
-    def after_stopping(self) -> "Estimate":
-        """For processes whose number `precision` has chosen."""
-        return replace(self, error=stats.after_stopping(self.error, self.degrees))
+# The workers that took turns together, the process, and the round.
+_Round = tuple[str, int, int]
 
 
-def unpaired(baseline: Result, candidate: Result, clock: str, *, across_runs: bool) -> Estimate:
-    return pooled([baseline], [candidate], clock, across_runs=across_runs)
-
-
-def pooled(
-    baseline: list[Result], candidate: list[Result], clock: str, *, across_runs: bool = True
-) -> Estimate:
-    """Welch's test on the per-process log medians. Each side has a result for each of its runs."""
+def unpaired(baseline: list[Result], candidate: list[Result], clock: str, *, across_runs: bool) -> Estimate:
+    """Welch's test on the processes' log medians. Each side has a result for each of its runs."""
     sides = (baseline, candidate)
     logs = [[math.log(each.time(clock).geomean_ns or math.nan) for each in side] for side in sides]
-    log_ratio = sum(logs[1]) / len(logs[1]) - sum(logs[0]) / len(logs[0])
-    assumed = [side for side in sides if len(side) < thresholds.POOLED_RUNS]
-    if any(each.time(clock).spread is None for side in assumed for each in side):
+    log_ratio = statistics.fmean(logs[1]) - statistics.fmean(logs[0])
+    few = [side for side in sides if len(side) < _POOLED_RUNS]
+    if any(each.time(clock).spread is None for side in few for each in side):
         return Estimate(log_ratio, math.nan, 1, 1)
-    pace = (
-        _change_of_pace(baseline[0], candidate[0])
-        if across_runs and len(assumed) == len(baseline + candidate)
-        else None
-    )
-    variance, doubt = (
-        (thresholds.PACE_WEIGHT * max(host_share(side[0], clock) for side in sides) * pace) ** 2
-        if pace
-        else 0,
-        0.0,
-    )
+    is_two_runs = across_runs and len(baseline) == len(candidate) == 1
+    speed = _change_of_speed(baseline[0], candidate[0]) if is_two_runs else None
+    variance = (_SPEED_WEIGHT * max(host_share(side[0], clock) for side in sides) * (speed or 0)) ** 2
+    doubt = 0.0
     for side, own in zip(sides, logs, strict=True):
-        runs, degrees = len(side), float(sum(each.units - 1 for each in side))
-        on_host = host_share(side[0], clock) if across_runs and runs < thresholds.POOLED_RUNS else 0.0
-        lasting = on_host if pace is None else on_host * thresholds.LASTING_VARIANCE_SHARE
-        seen = (
-            sum(
-                max(
-                    (each.time(clock).spread or 0) ** 2 * (1 / each.units + lasting),
-                    _resolution(each, clock) ** 2,
-                )
-                for each in side
+        runs, degrees = len(side), sum(each.units - 1 for each in side)
+        is_assumed = across_runs and runs < _POOLED_RUNS
+        on_host = host_share(side[0], clock) * is_assumed
+        lasting = on_host * (1 if speed is None else _LASTING_SHARE)
+        seen = statistics.fmean(
+            max(
+                (each.time(clock).spread or 0) ** 2 * (1 / each.units + lasting),
+                _resolution(each, clock) ** 2,
             )
-            / runs
+            for each in side
         )
-        unseen = (thresholds.DEVICE_NOISE + thresholds.HOST_NOISE * on_host) ** 2 * (
-            across_runs and runs < thresholds.POOLED_RUNS
-        )
-        if runs > 1 and (between := statistics.variance(own)) > seen + unseen:
-            seen, unseen, degrees = between, 0.0, runs - 1
-        variance += (seen + unseen) / runs
+        assumed = (_DEVICE_NOISE + _HOST_NOISE * on_host) ** 2 * is_assumed
+        if runs > 1 and (between := statistics.variance(own)) > seen + assumed:
+            seen, assumed, degrees = between, 0.0, runs - 1
+        variance += (seen + assumed) / runs
         doubt += (seen / runs) ** 2 / max(degrees, 1)
-    degrees = min(variance**2 / doubt, MANY_DEGREES) if doubt else MANY_DEGREES
-    return Estimate(
-        log_ratio, math.sqrt(variance), degrees, min(sum(each.units for each in side) for side in sides)
-    )
+    processes = min(sum(each.units for each in side) for side in sides)
+    return Estimate(log_ratio, math.sqrt(variance), welch_degrees(variance, doubt), processes)
 
 
-def _change_of_pace(baseline: Result, candidate: Result) -> float | None:
-    """How much slower the same kind of host ran the same loop, as a logarithm. That is chance, not the code."""
+def welch_degrees(variance: float, doubt: float) -> float:
+    """`doubt` is the sum of each estimated variance's square over its degrees of freedom."""
+    return min(variance**2 / doubt, MANY_DEGREES) if doubt else MANY_DEGREES
+
+
+def _change_of_speed(baseline: Result, candidate: Result) -> float | None:
+    """How much slower the same kind of CPU ran the same loop, as a logarithm. That is chance, and not the code."""
     ours, theirs = ((each.hardware.cpu_name, each.hardware.python_version) for each in (baseline, candidate))
     if ours == theirs and baseline.host_loop_ns and candidate.host_loop_ns:
         return math.log(candidate.host_loop_ns / baseline.host_loop_ns)
@@ -111,6 +83,7 @@ def _change_of_pace(baseline: Result, candidate: Result) -> float | None:
 
 
 def host_share(result: Result, clock: str) -> float:
+    """The part of this clock's time that follows the CPU's speed."""
     if CLOCKS[clock].needs_gpu:
         return 0.0
     device_ns = result.own_ns if result.device.median_ns or result.bound != "host" else None
@@ -120,35 +93,41 @@ def host_share(result: Result, clock: str) -> float:
     return max(0.0, 1 - device_ns / result.wall_ns) if clock == "wall" and device_ns else 1.0
 
 
+def _resolution(result: Result, clock: str) -> float:
+    """The standard error that the clock's tick leaves in the logarithm of its time."""
+    timing = result.time(clock)
+    return timing.resolution_ns / timing.geomean_ns if timing.resolution_ns and timing.geomean_ns else 0.0
+
+
 @dataclass(frozen=True)
 class Rounds:
     """A result on one clock, with its median in each round."""
 
     result: Result
-    # By company, process and round.
-    medians_ns: dict[tuple[str, int, int], float]
+    medians_ns: dict[_Round, float]
     # Those in which half of the calls or more took page faults.
-    faulting: frozenset[tuple[str, int, int]] = frozenset()
+    faulting: frozenset[_Round] = frozenset()
 
 
 def rounds_of(result: Result, samples: Samples, clock: str) -> Rounds:
-    """On a coarse clock a round has too few calls, so a process counts as one round."""
     values, tick_ns = samples[CLOCK_COLUMNS[clock]], result.hardware.tick_ns.get(clock)
     taken = (samples[Sample.phase] == STEADY) & ~np.isnan(values)
     values, process, rounds = values[taken], samples[Sample.process][taken], samples[Sample.round][taken]
-    if (tick_ns or 0) > thresholds.PAIRED_TICK_NS:
+    if (tick_ns or 0) > _PAIRED_TICK_NS:
         rounds = np.zeros_like(rounds)
     runs = stats.runs_of(process.astype(float) * (rounds.max(initial=0) + 1) + rounds)
     places = ((int(process[run.start]), int(rounds[run.start]), run) for run in runs)
-    keyed = {(samples.group.company(at), at, turn): run for at, turn, run in places}
+    keyed = {(samples.group.cohort(at), at, turn): run for at, turn, run in places}
     medians = {key: ticks.median_on(values[run], tick_ns) for key, run in keyed.items()}
     faulted = samples[Sample.minor_faults][taken] > 0
-    faulting = [key for key, run in keyed.items() if faulted[run].mean() >= 0.5] if faulted.any() else []
+    faulting = [
+        key for key, run in keyed.items() if 2 * np.count_nonzero(faulted[run]) >= run.stop - run.start
+    ]
     return Rounds(result, {key: median for key, median in medians.items() if median > 0}, frozenset(faulting))
 
 
 def paired(baseline: Rounds, candidate: Rounds, clock: str) -> Estimate | None:
-    """Rounds are paired to cancel drift, and compared in the same state of the heap where that can be done.
+    """Pairs the rounds to cancel drift, and compares them in the same state of the heap where that can be done.
 
     Whether a call faults its memory in again is often chance (see system/heap.py), and can hide any difference. So if
     enough processes have rounds in which neither side did, those decide. All rounds do if they tell a clearly
@@ -160,7 +139,7 @@ def paired(baseline: Rounds, candidate: Rounds, clock: str) -> Estimate | None:
     if 2 * len({key[1] for key in keys}) <= min(baseline.result.processes, candidate.result.processes):
         return None
     whole, clean = _over(keys, baseline, candidate, clock), keys - baseline.faulting - candidate.faulting
-    if clean == keys or len({key[1] for key in clean}) < thresholds.VERDICT_PROCESSES:
+    if clean == keys or len({key[1] for key in clean}) < VERDICT_PROCESSES:
         return whole
     alike = _over(clean, baseline, candidate, clock)
     margin = stdtrit(whole.degrees, _CLEARLY) * math.hypot(whole.error, alike.error)
@@ -168,93 +147,45 @@ def paired(baseline: Rounds, candidate: Rounds, clock: str) -> Estimate | None:
     return replace(alike, without_faults=True) if is_better else whole
 
 
-def _over(keys: set[tuple[str, int, int]], baseline: Rounds, candidate: Rounds, clock: str) -> Estimate:
+def _over(keys: set[_Round], baseline: Rounds, candidate: Rounds, clock: str) -> Estimate:
     """Each process gives one number: the median ratio of its rounds among these."""
-    by_process: dict[int, list[tuple[float, float]]] = {}
-    for key in sorted(keys):
-        ours, theirs = math.log(baseline.medians_ns[key]), math.log(candidate.medians_ns[key])
-        by_process.setdefault(key[1], []).append((theirs - ours, ours))
-    logs, levels = np.array([np.median(own, axis=0) for own in by_process.values()]).T
-    own, baseline_ns = np.array(next(iter(by_process.values())))[:, 0], math.exp(levels.mean())
-    if baseline.result.start_method == "inline" and len(own) >= thresholds.VERDICT_ROUNDS:
+    by_process: dict[int, list[_Round]] = {}
+    for key in keys:
+        by_process.setdefault(key[1], []).append(key)
+    ours, theirs = baseline.medians_ns, candidate.medians_ns
+    logs = [[math.log(theirs[key] / ours[key]) for key in own] for own in by_process.values()]
+    resolution = math.hypot(_resolution(baseline.result, clock), _resolution(candidate.result, clock))
+    found = Estimate.of(np.array(list(map(statistics.median, logs))), resolution)
+    if baseline.result.start_method == "inline" and (rounds := len(logs[0])) >= _VERDICT_ROUNDS:
         # The standard error of a median, from a spread that one disturbed round does not move.
-        spread = _MAD_TO_SIGMA * stats.median(np.abs(own - logs[0]))
-        error = max(_MEDIAN_ERROR * spread / math.sqrt(len(own)), _resolution(candidate.result, clock))
-        return Estimate(
-            float(logs[0]), error, (len(own) - 1) / 2, 1, paired=True, of_rounds=True, baseline_ns=baseline_ns
-        )
-    error = math.nan
-    if len(logs) > 1:
-        resolution = math.hypot(_resolution(baseline.result, clock), _resolution(candidate.result, clock))
-        error = max(float(logs.std(ddof=1)) / math.sqrt(len(logs)), resolution)
-    return Estimate(
-        float(logs.mean()), error, max(1, len(logs) - 1), len(logs), paired=True, baseline_ns=baseline_ns
-    )
+        spread = _MAD_TO_SIGMA * statistics.median(abs(each - found.log_ratio) for each in logs[0])
+        error = max(_MEDIAN_ERROR * spread / math.sqrt(rounds), resolution)
+        found = replace(found, error=error, degrees=(rounds - 1) / 2, of_rounds=True)
+    levels_ns = (statistics.median(map(ours.__getitem__, own)) for own in by_process.values())
+    return replace(found, baseline_ns=statistics.geometric_mean(levels_ns))
 
 
-def _resolution(result: Result, clock: str) -> float:
-    """On the logarithm of its time."""
-    timing = result.time(clock)
-    return timing.resolution_ns / timing.geomean_ns if timing.resolution_ns and timing.geomean_ns else 0.0
+class Pairing:
+    """Estimates ratios within one run. It keeps each point's rounds, and reads a group's samples when it needs them."""
 
+    def __init__(self, run: StoredRun, clock: str) -> None:
+        self._run, self.clock = run, clock
+        self._rounds: dict[Key, Rounds] = {}
 
-def _level(p_values: Floats) -> float:
-    """Benjamini and Hochberg's procedure finds R among m, and leaves each the level 0.05 R / m."""
-    known = np.sort(stats.known(p_values))
-    tests = max(1, len(known))
-    passing = np.flatnonzero(known <= thresholds.ALPHA * np.arange(1, len(known) + 1) / tests)
-    return thresholds.ALPHA * (int(passing[-1]) + 1 if len(passing) else 1) / tests
+    def see(self, result: Result, samples: Samples) -> None:
+        """For a caller that has the samples in memory anyway."""
+        self._rounds[result.key] = rounds_of(result, samples, self.clock)
 
+    def _of(self, result: Result) -> Rounds:
+        if result.key not in self._rounds:
+            samples = GroupSamples(self._run.files[result.group])
+            for each in self._run.measured:
+                if each.group == result.group:
+                    self.see(each, samples.of(each.point_id, each.stage))
+        return self._rounds[result.key]
 
-def intervals(estimates: Sequence[Estimate], threshold: float | None = None) -> list[Ends]:
-    """95% for one estimate, and wider for many: where nothing differs, the chance of any false difference is 5%.
-
-    With a threshold, those that lie within it are a family of their own. Otherwise a table would find it the harder
-    to say `same`, the more of its points are.
-    """
-    from scipy.special import stdtr, stdtrit
-
-    centers, errors, degrees = (
-        np.array([getattr(each, name) for each in estimates], dtype=float)
-        for name in ("log_ratio", "error", "degrees")
-    )
-
-    def chance_of(distances: Floats) -> Floats:
-        return np.asarray(2 * stdtr(degrees, -distances / np.maximum(errors, 1e-12)))
-
-    alpha = np.full(len(centers), _level(chance_of(np.abs(centers))))
-    if threshold:
-        lowest = math.log1p(-threshold) if threshold < 1 else -math.inf
-        outside = chance_of(np.minimum(math.log1p(threshold) - centers, centers - lowest))
-        within = _level(outside)
-        alpha = np.where(outside <= within, np.maximum(alpha, within), alpha)
-    margins = np.minimum(stdtrit(degrees, 1 - alpha / 2) * errors, stats.WIDEST_MARGIN)
-    return [
-        (None, None) if math.isnan(margin) else (math.exp(center - margin), math.exp(center + margin))
-        for center, margin in zip(centers.tolist(), margins.tolist(), strict=True)
-    ]
-
-
-def processes_for(error: float, processes: int, margin: float, alpha: float) -> int:
-    """How many give an interval with this margin, if so many gave this standard error."""
-    from scipy.special import stdtrit
-
-    def is_enough(count: int) -> bool:
-        return bool(stdtrit(count - 1, 1 - alpha / 2) * error * math.sqrt(processes / count) <= margin)
-
-    return 2 + bisect.bisect_left(range(2, _MOST_PROCESSES), True, key=is_enough)
-
-
-def verdict(estimate: Estimate, low: float | None, high: float | None, threshold: float) -> Verdict:
-    ratio = math.exp(estimate.log_ratio)
-    if (
-        (estimate.processes < thresholds.VERDICT_PROCESSES and not estimate.of_rounds)
-        or low is None
-        or high is None
-    ):
-        return "inconclusive"
-    if low >= 1 - threshold and high <= 1 + threshold:
-        return "same"
-    if low > 1 and ratio > 1 + threshold:
-        return "slower"
-    return "faster" if high < 1 and ratio < 1 - threshold else "inconclusive"
+    def estimate(self, baseline: Result, candidate: Result) -> Estimate:
+        may_pair = baseline.group == candidate.group or (baseline.in_turns and candidate.in_turns)
+        found = paired(self._of(baseline), self._of(candidate), self.clock) if may_pair else None
+        found = found or unpaired([baseline], [candidate], self.clock, across_runs=False)
+        return found.after_stopping() if self._run.header.precision else found

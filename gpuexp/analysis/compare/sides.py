@@ -6,10 +6,12 @@ import statistics
 from collections.abc import Callable
 from typing import Any
 
-from gpuexp.analysis import thresholds
-from gpuexp.analysis.words import time_text
 from gpuexp.model.result import Result
 
+# Two CPUs' speeds are named as a difference from this factor on.
+_OTHER_SPEED_FACTOR = 1.15
+# Wall and GPU time conflict beyond this factor, and this much for a launch and a sync.
+_CONFLICT_FACTOR, _CONFLICT_NS = 1.05, 30_000
 _HARDWARE = ("gpu_name", "cpu_name", "pcie_link")
 _SOFTWARE = tuple(f"{name}_version" for name in ("driver", "cuda", "cudnn", "torch", "python", "gpuexp"))
 
@@ -41,7 +43,7 @@ def differences(base: Result, other: Result) -> dict[str, list[Any]]:
         "start_method": [base.start_method, other.start_method],
     }
     both |= {name: [getattr(base.hardware, name), getattr(other.hardware, name)] for name in _SOFTWARE}
-    if base.device_stream and other.device_stream:
+    if base.device_stream and other.device_stream:  # older runs could take device times on another stream
         both["device_stream"] = [base.device_stream, other.device_stream]
     both["commit"] = [base.commit, other.commit]
     found = {name: values for name, values in both.items() if values[0] != values[1]}
@@ -52,7 +54,7 @@ def differences(base: Result, other: Result) -> dict[str, list[Any]]:
             base.hardware.host_dispatch_ns,
             other.hardware.host_dispatch_ns,
         )
-    if ours and theirs and max(ours, theirs) > thresholds.OTHER_PACE_FACTOR * min(ours, theirs):
+    if ours and theirs and max(ours, theirs) > _OTHER_SPEED_FACTOR * min(ours, theirs):
         found[speed] = [round(ours), round(theirs)]
     if base.point.choices == other.point.choices:  # so the files have changed
         found |= state_differences(base.point["configs"], other.point["configs"])
@@ -60,16 +62,13 @@ def differences(base: Result, other: Result) -> dict[str, list[Any]]:
     return found | state_differences(base.process_state, other.process_state)
 
 
-def conflict(result: Result) -> str | None:
-    """The device cannot need longer than the whole call, nor less than the host waits for it after returning."""
+def has_conflict(result: Result) -> bool:
+    """The GPU cannot need longer than the whole call, nor less than the CPU waits for it after returning."""
     point, device_ns = result.point, result.device.median_ns
     if device_ns is None or point.sync != "both" or point.backlog_s or point.gap_s:
-        return None
-    least_ns = (result.wall_ns - result.call_ns - thresholds.CONFLICT_NS) / thresholds.CONFLICT_FACTOR
-    most_ns = (result.wall_ns + thresholds.CONFLICT_NS) * thresholds.CONFLICT_FACTOR
-    if not (device_ns < least_ns or device_ns > most_ns):
-        return None
-    return f"has clocks that conflict, at {time_text(result.wall_ns)} of wall time and {time_text(device_ns)} on the device"
+        return False
+    least_ns = (result.wall_ns - result.call_ns - _CONFLICT_NS) / _CONFLICT_FACTOR
+    return device_ns < least_ns or device_ns > (result.wall_ns + _CONFLICT_NS) * _CONFLICT_FACTOR
 
 
 def split(baseline: list[Result], candidate: list[Result]) -> tuple[float | None, float | None, float | None]:

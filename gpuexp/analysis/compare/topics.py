@@ -1,20 +1,24 @@
-"""Sums the comparisons of two machines up: for each kind of work, whether card, link or host differs, and how much."""
+"""Sums up the comparisons of two machines: for each kind of work, whether GPU, link or CPU differs, and by how much."""
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import geometric_mean
-from typing import Literal, NamedTuple
+from typing import Literal
 
-from gpuexp.analysis import labels, thresholds
-from gpuexp.analysis.compare import ratios
-from gpuexp.analysis.compare.comparison import Comparison, Comparisons
-from gpuexp.analysis.compare.ratios import Estimate, Verdict
+from gpuexp.analysis.compare.pairs import Pair
+from gpuexp.analysis.noise import Estimate, Ratio, Verdict
+from gpuexp.model import labels
 from gpuexp.model.result import Result
 
-# `whole` is a wall time that cannot be divided: on the CPU, or where the device's own time is not known.
+# `whole` is a wall time that cannot be divided: on the CPU, or where the GPU's own time is not known.
 Part = Literal["card", "link", "host", "whole"]
 _COPIES = {"h2d": "uploads", "d2h": "downloads"}
+# A copy of this size is long beside the cost of a call.
+_LARGE_BYTES = 2**20
+# A GPU or link is judged by the points that get this near to the share of its ceiling that the best one has.
+_LOADING_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -34,28 +38,22 @@ class Topic:
     points: int
 
 
-class _Member(NamedTuple):
-    result: Result
-    ratio: float
-    low: float | None
-    high: float | None
-    processes: int
-
-
-def topics_of(found: Comparisons) -> list[Topic]:
-    members: dict[tuple[Part, str, str], list[_Member]] = defaultdict(list)
+def topics_of(names: dict[Pair, tuple[str, str]], on_device: dict[Pair, tuple[str, Ratio]]) -> list[Topic]:
+    """`names` has the two machines of each pair."""
+    members: dict[tuple[str, Part, str, str, str], list[tuple[Result, Ratio]]] = defaultdict(list)
     dtypes: dict[str, set[str | None]] = defaultdict(set)
-    for _, result in found.sides:
-        dtypes[_subject(result)].add(result.point.dtype)
-    for at, (each, (base, other)) in enumerate(zip(found, found.sides, strict=True)):
-        if each.stage not in ("", "total") or base.fault(other) or other.fault(base):
-            continue
-        name = _subject(other)
-        name += f" {other.point.dtype}" * (len(dtypes[name]) > 1 and not other.is_copy)
-        processes = found.units[at]
-        for part, topic, numbers in _parts(each, base, other, name):
-            members[part, topic, each.candidate].append(_Member(other, *numbers, processes))
-    topics = [_topic(found, *key, own) for key, own in members.items()]
+    for pair in names:
+        dtypes[_subject(pair.candidate)].add(pair.candidate.point.dtype)
+    for pair, machines in names.items():
+        base, other = pair.baseline, pair.candidate
+        if other.is_whole and not base.fault(other) and not other.fault(base):
+            name = _subject(other)
+            name += f" {other.point.dtype}" * (len(dtypes[name]) > 1 and not other.is_copy)
+            parts = list(_parts(pair, on_device[pair][1] if pair in on_device else None, name))
+            name += " on the CPU" * (not other.point.on_gpu and bool(other.hardware.cuda_version))
+            for part, topic, ratio in parts or [("whole", name, pair.ratio)]:
+                members[(pair.runs[0].header.sweep, part, topic, *machines)].append((other, ratio))
+    topics = [_topic(*key, own) for key, own in members.items()]
     # A wall time that is neither divided nor decided adds nothing to what else is known of the same work.
     is_divided = any(each.part != "whole" for each in topics)
     return [
@@ -72,68 +70,39 @@ def _subject(result: Result) -> str:
     return _COPIES[point.op]
 
 
-def _parts(
-    each: Comparison, base: Result, other: Result, name: str
-) -> list[tuple[Part, str, tuple[float, float | None, float | None]]]:
-    whole, is_link = (each.ratio, each.low, each.high), base.is_link_work or other.is_link_work
-    is_pageable = (
-        is_link and base.bound == other.bound == "host" and (other.bytes or 0) >= thresholds.LARGE_COPY_BYTES
-    )
-    found: list[tuple[Part, str, tuple[float, float | None, float | None]]] = []
-    if each.device_ratio and not (is_pageable or other.launches_nothing):
-        found.append(
-            ("link" if is_link else "card", name, (each.device_ratio, each.device_low, each.device_high))
-        )
-    if base.bound == other.bound == "host" and other.point.on_gpu and each.clock == "wall":
-        kind = (
-            "calls after a pause"
-            if other.point.gap_s
-            else "large copies that the CPU stages"
-            if is_pageable
-            else "calls"
-        )
-        found.append(("host", kind, whole))
-    return found or [
-        (
-            "whole",
-            name + " on the CPU" * (not other.point.on_gpu and bool(other.hardware.cuda_version)),
-            whole,
-        )
-    ]
+def _parts(pair: Pair, on_device: Ratio | None, name: str) -> Iterator[tuple[Part, str, Ratio]]:
+    base, other = pair.baseline, pair.candidate
+    is_link, is_host = base.is_link_work or other.is_link_work, base.bound == other.bound == "host"
+    is_pageable = is_link and is_host and (other.bytes or 0) >= _LARGE_BYTES
+    if on_device and not (is_pageable or other.launches_nothing):
+        yield "link" if is_link else "card", name, on_device
+    if is_host and other.point.on_gpu and pair.clock == "wall":
+        kind = "large pageable copies" if is_pageable else "calls"
+        yield "host", "calls after a pause" if other.point.gap_s else kind, pair.ratio
 
 
-def _topic(found: Comparisons, part: Part, name: str, candidate: str, members: list[_Member]) -> Topic:
-    """A device is judged by the points that load it, if there are any."""
+def _topic(
+    sweep: str, part: Part, name: str, baseline: str, candidate: str, members: list[tuple[Result, Ratio]]
+) -> Topic:
     if part in ("card", "link"):
-        busy = [each for each in members if each.result.bound != "host"] or members
-        best = max(each.result.bound_share or 0 for each in busy)
-        members = [each for each in busy if (each.result.bound_share or 0) >= thresholds.LOADING_SHARE * best]
-    ratio, extent = geometric_mean(each.ratio for each in members), sorted(each.ratio for each in members)
+        busy = [each for each in members if each[0].bound != "host"] or members
+        best = max(result.bound_share or 0 for result, _ in busy)
+        members = [each for each in busy if (each[0].bound_share or 0) >= _LOADING_SHARE * best]
+    ratios = [ratio for _, ratio in members]
+    values, threshold = sorted(each.value for each in ratios), ratios[0].threshold
     low = high = None
-    if all(each.low and each.high for each in members):
+    if all(each.low and each.high for each in ratios):
         low, high = (
-            geometric_mean(each.low or 1 for each in members),
-            geometric_mean(each.high or 1 for each in members),
+            geometric_mean(each.low or 1 for each in ratios),
+            geometric_mean(each.high or 1 for each in ratios),
         )
-    verdict = ratios.verdict(
-        Estimate(math.log(ratio), 0, 1, min(each.processes for each in members)), low, high, found.threshold
-    )
-    if verdict == "same" and max(extent[-1], 1 / extent[0]) > 1 + 2 * found.threshold:
+    mean, processes = geometric_mean(values), min(each.estimate.processes for each in ratios)
+    verdict = Ratio(Estimate(math.log(mean), 0, 1, processes), low, high, threshold).verdict
+    if verdict == "same" and max(values[-1], 1 / values[0]) > 1 + 2 * threshold:
         verdict = "inconclusive"  # differences that cancel are no likeness
-    is_large = part == "link" and all(
-        (each.result.bytes or 0) >= thresholds.LARGE_COPY_BYTES for each in members
+    name = (
+        "large " * (part == "link" and all((each.bytes or 0) >= _LARGE_BYTES for each, _ in members)) + name
     )
-    name = f"{'large ' * is_large}{name}"
     return Topic(
-        found.sweep,
-        part,
-        name,
-        found[0].baseline,
-        candidate,
-        ratio,
-        low,
-        high,
-        verdict,
-        (extent[0], extent[-1]),
-        len(members),
+        sweep, part, name, baseline, candidate, mean, low, high, verdict, (values[0], values[-1]), len(values)
     )

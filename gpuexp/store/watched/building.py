@@ -25,7 +25,7 @@ from gpuexp.store import accounts
 from gpuexp.store.folder import Folder, reading
 from gpuexp.store.pieces import FolderSink
 from gpuexp.store.watched import rows
-from gpuexp.store.watched.lines import Looks
+from gpuexp.store.watched.lines import StackSamples
 from gpuexp.store.watched.reading import Integers, Recorded
 from gpuexp.store.watched.steps import Steps, in_order, steps_of
 from gpuexp.store.writer import Writer
@@ -93,8 +93,6 @@ def _warning(recorded: Recorded, steps: Steps, ranks: int) -> str | None:
     facts = recorded.facts
     if facts.get("fault"):
         return f"the recording stopped before the program did ({storable(facts['fault'])})."
-    if facts.get("exception"):
-        return f"the program ended with {storable(facts['exception'])}."
     if facts["step"] != "auto" and steps.source != "named":
         return f"step={storable(facts['step'])} was never reached in the program's main thread, outside compiled code."
     if steps.queued and facts.get("ended"):
@@ -108,18 +106,21 @@ def _add_samples(sink: FolderSink, point: Point, origin: Origin, found: list[tup
     walls_ns = [rows.per_step(steps, each.wall_ns) for each, steps in found]
     lines: list[LineTime] = []
     for (recorded, steps), own_ns in zip(found, walls_ns, strict=True):
-        looks, waits_ns = Looks(recorded, steps), None
+        sampled, waits_ns = StackSamples(recorded, steps), None
         if recorded.facts["ranks"] > 1:
-            waits_ns = looks.rank_waits_ns(len(steps.step))
+            waits_ns = sampled.rank_waits_ns(len(steps.step))
             if recorded.is_on_device:
                 waits_ns = np.maximum(
                     waits_ns,
                     _waits_on_the_device(recorded, steps, own_ns, [each for _, each in found], walls_ns),
                 )
         outcome = Outcome(
-            stages=names, stacks=looks.stacks(own_ns), lines=looks.lines(own_ns), steps_from=steps.source
+            stages=names, stacks=sampled.stacks(own_ns), lines=sampled.lines(own_ns), steps_from=steps.source
         )
-        outcome.warning = _warning(recorded, steps, len(found))
+        outcome.warning, outcome.exception = (
+            _warning(recorded, steps, len(found)),
+            recorded.facts.get("exception"),
+        )
         lines += outcome.lines
         share = PointSamples(0, point.id, point.device, outcome, {})
         sink.add_blocks(

@@ -1,4 +1,4 @@
-"""What the looks at a rank's stack say of its steps: the time of each line, and where each slow stage was."""
+"""What a rank's stack samples say of its steps: the time of each line, and where each slow stage was."""
 
 from collections import Counter
 
@@ -14,10 +14,10 @@ _SLOW_NS, _MOST_STACKS = 3_000_000, 20_000
 _MOST_LINES = 100
 
 
-class Looks:
+class StackSamples:
     def __init__(self, recorded: Recorded, steps: Steps) -> None:
         self._steps, self._places = steps, recorded.facts["places"]
-        time_ns, weight_ns, place = recorded.looks[recorded.looks[:, 0] < recorded.reached_ns[-1]].T
+        time_ns, weight_ns, place = recorded.stacks[recorded.stacks[:, 0] < recorded.reached_ns[-1]].T
         segment = (np.searchsorted(recorded.start_ns, time_ns, "right") - 1).clip(0)
         # While the device is still at earlier parts, the host's line costs nothing, whether it works or waits.
         counts = (steps.step[segment] >= 0) & (time_ns >= recorded.reached_ns[segment])
@@ -42,7 +42,7 @@ class Looks:
         return np.bincount(self._place[own], self._weight_ns[own], len(self._places)).astype(np.int64)
 
     def lines(self, walls_ns: Integers) -> list[LineTime]:
-        """For a mean step. The looks divide each stage's measured time among its lines."""
+        """For a mean step. The samples divide each stage's measured time among its lines."""
         found = []
         for stage, name in enumerate(self._steps.stages):
             whole_ns, mean_ns = (
@@ -85,6 +85,7 @@ class Looks:
                         each for each in place[start:stop].tolist() if tuple(self._places[each][::2]) == line
                     )
                     where, via, wait, detail = self._places[top := alike.most_common(1)[0][0]]
+                    detail = detail or next(filter(None, (self._places[each][3] for each in alike)), None)
                     late_ns = weight_ns[start:stop] @ (is_late[start:stop] & (place[start:stop] == top))
                     found.append(
                         Stack(name, number, where, via, wait, detail, bool(2 * late_ns > seen[line]))

@@ -24,7 +24,7 @@ class Recorded:
     def __init__(self, file: Path) -> None:
         self.file, self._size, self.rank = file, file.stat().st_size, int(file.stem.removeprefix("rank"))
         self.facts: dict[str, Any] = {"places": [], "regions": []}
-        numbers: dict[Record, list[Integers]] = {Record.LOOKS: [], Record.STAMPS: []}
+        numbers: dict[Record, list[Integers]] = {Record.STACKS: [], Record.STAMPS: []}
         for kind, payload in journal.records(file, self._size, Record.FACTS, *numbers):
             if kind is not Record.FACTS:
                 numbers[kind].append(np.frombuffer(payload, np.int64))
@@ -32,7 +32,7 @@ class Recorded:
             for name, value in json.loads(payload).items():
                 self.facts[name] = self.facts.get(name, []) + value if isinstance(value, list) else value
         upgrade.checked_version(self.facts.get("format", 0), file)
-        self.looks, stamps = (
+        self.stacks, stamps = (
             np.concatenate([np.empty(0, np.int64), *own]).reshape(-1, width)
             for own, width in zip(numbers.values(), (3, 2), strict=True)
         )

@@ -7,13 +7,14 @@ from typing import Any
 from gpuexp.model.outcome import Kernel
 from gpuexp.model.reasons import INCOMPLETE_TRACE, NO_PROFILER
 from gpuexp.model.samples import FIRST, NULL, STEADY, WARMUP, Sample
-from gpuexp.model.tasks import Calls
+from gpuexp.model.tasks import Calls, Measure
+from gpuexp.trace.events import Activity
 from gpuexp.worker.backends.backend import Backend, Call
 from gpuexp.worker.clocks import pacing
 from gpuexp.worker.clocks.clock import Clock
+from gpuexp.worker.clocks.sampler import Sampler
 from gpuexp.worker.subject.subject import Subject
 from gpuexp.worker.trace import profiler
-from gpuexp.worker.trace.events import Activity
 
 _CALLS = 20
 _WARM_UP_CALLS = 3
@@ -23,8 +24,10 @@ class KernelClock(Clock):
     """Traces some calls of each subject, and sums what each one launched."""
 
     rounds = 1
-    _traces = 0
-    _has_seen_device = False
+
+    def __init__(self, sampler: Sampler, task: Measure) -> None:
+        super().__init__(sampler, task)
+        self._profiler = profiler.Profiler(self.backend)
 
     def prepare(self, block: Calls) -> None:
         self._block, self._marks = block, 0
@@ -49,16 +52,13 @@ class KernelClock(Clock):
 
     def _trace(self, subject: Subject, calls: int, round_index: int) -> None:
         take = functools.partial(self.sampler.take, subject, self, calls, STEADY, round_index)
-        for margin_s in profiler.MARGINS_S:
-            trace = profiler.record(self.backend, take, margin_s)
-            self._traces += 1
-            self._has_seen_device |= bool(trace.activities)
-            if trace.is_complete(is_first=self._traces == 1):
+        for trace in self._profiler.tries(take):
+            if trace:
                 self._store(subject, trace.activities_by_mark())
                 return
             # The calls were made, so they keep their rows.
             self._block[:, :, Sample.phase], self._block[:, :, Sample.position] = WARMUP, NULL
-        subject.go_without("kernel", INCOMPLETE_TRACE if self._has_seen_device else NO_PROFILER)
+        subject.go_without("kernel", INCOMPLETE_TRACE if self._profiler.has_seen_device else NO_PROFILER)
 
     def _store(self, subject: Subject, by_mark: dict[int, list[Activity]]) -> None:
         for stage, name in enumerate(subject.stage_names):

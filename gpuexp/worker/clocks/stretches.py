@@ -95,7 +95,7 @@ class StretchClock(WitnessedWallClock):
         if calls > 1:
             self._first_row, self._last_row = row + WIDTH, row + calls * WIDTH
             self._slow_ns = slow_above_ns(typical_ns)
-            if self.watcher.is_due:
+            if self.overruns.is_due:
                 self._watch(subject, 0)
             self._meter.open()
             self._opened_ns = perf_counter_ns() + EPOCH_NS

@@ -17,8 +17,8 @@ from gpuexp.worker.clocks.sampler import EPOCH_NS, Sampler
 from gpuexp.worker.evidence import host_speed
 from gpuexp.worker.evidence.counters import Counters
 from gpuexp.worker.evidence.meter import Meter
+from gpuexp.worker.evidence.overruns import Overruns
 from gpuexp.worker.evidence.recompiles import Recompiles
-from gpuexp.worker.evidence.watcher import Watcher
 from gpuexp.worker.subject.subject import Subject
 
 # A point's first calls have the costly counters read on both sides.
@@ -98,7 +98,7 @@ class WitnessedWallClock(WallClock):
         super().__init__(sampler, task)
         self._counters = Counters(self.backend)
         self._meter = Meter()
-        self.watcher = Watcher(WallClock._timed.__code__)
+        self.overruns = Overruns(WallClock._timed.__code__)
         self._recompiles = Recompiles()
         self._guards: dict[int, str] = {}
         # The row of a burst's first call, while the card's clocks are still to be read for it.
@@ -111,28 +111,28 @@ class WitnessedWallClock(WallClock):
             block[:, :, Sample.busy_at_start] = block[:, :, Sample.busy_at_stop] = 0
 
     def finish(self, subject: Subject, block: Calls) -> None:
-        self.watcher.rest()
-        if not self.watcher.looks and not self._guards:
+        self.overruns.rest()
+        if not self.overruns.samples and not self._guards:
             return
         rows, stacks = block.reshape(-1, WIDTH), subject.outcome.stacks
         starts_ns = rows[:, Sample.start_ns] - EPOCH_NS
-        seen = np.searchsorted(starts_ns, [look.time_ns for look in self.watcher.looks]) - 1
+        seen = np.searchsorted(starts_ns, [each.time_ns for each in self.overruns.samples]) - 1
         for at in sorted({*seen.tolist(), *self._guards} - {-1})[: _MOST_STACKS - len(stacks)]:
             call = subject.stage_names[at % len(subject.calls)], int(rows[at, Sample.seq])
-            stack = self.watcher.stack(*call, starts_ns[at], starts_ns[at] + rows[at, Sample.wall_ns])
+            stack = self.overruns.stack(*call, starts_ns[at], starts_ns[at] + rows[at, Sample.wall_ns])
             if at in self._guards:
                 stack = replace(stack or Stack(*call), wait="compile", detail=self._guards[at])
             stacks += [stack] if stack else []
-        self.watcher.forget()
+        self.overruns.forget()
         self._guards.clear()
 
     def _watch(self, subject: Subject, stage: int, idle_ns: int = 0) -> None:
         """A point's first calls are no guide to what a call should take."""
-        is_known = subject.seq >= _EXACT_CALLS or self.watcher.watches_all
-        self.watcher.push(subject.typical_ns[stage] * is_known, idle_ns)
+        is_known = subject.seq >= _EXACT_CALLS or self.overruns.samples_all
+        self.overruns.push(subject.typical_ns[stage] * is_known, idle_ns)
 
     def _read(self, cells: memoryview, row: int, *, is_exact: bool) -> None:
-        self.watcher.rest()
+        self.overruns.rest()
         self._counters.store(cells, row)
         cells[row + Sample.counters_exact] = is_exact
         if cells[row + Sample.compilations] > 0 and (guard := self._recompiles.newest()):
@@ -158,7 +158,7 @@ class WitnessedWallClock(WallClock):
         if after_gap:
             self._rested_row = row
         else:
-            if stage or self.watcher.is_due:
+            if stage or self.overruns.is_due:
                 self._watch(subject, stage)
             meter.open()
         if (subject.backlog_s and not stage) or (not drained and not after_gap and backend.is_busy()):
@@ -171,7 +171,7 @@ class WitnessedWallClock(WallClock):
         wall_ns = cells[row + Sample.wall_ns]
         meter.store(cells, row, wall_ns, after_gap)
         if subject.has_hooks:
-            self.watcher.rest()
+            self.overruns.rest()
         if type(value) is Tensor:
             cells[row + Sample.result_numel] = value.numel()
         is_slow = is_worth_reading(subject, stage, wall_ns)
@@ -200,7 +200,7 @@ class WitnessedWallClock(WallClock):
         return False
 
     def close(self) -> None:
-        self.watcher.close()
+        self.overruns.close()
         self._meter.close()
         self._counters.close()
 

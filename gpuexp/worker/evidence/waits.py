@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from types import CodeType
 
-from gpuexp.model.account import CHECKPOINT, Wait, wait_below
+from gpuexp.model.account import CHECKPOINT, LOADER_START, Wait, wait_below
 from gpuexp.model.privacy import anonymous
 from gpuexp.system import tasks
 from gpuexp.system.host import thread_state
@@ -17,7 +17,7 @@ from gpuexp.system.host import thread_state
 # By processor: the numbers of futex and ioctl, and those of read, write, pread, pwrite, fsync and fdatasync.
 _SYSTEM_CALLS = {"x86_64": ("202", "16", "0 1 17 18 74 75"), "aarch64": ("98", "29", "63 64 67 68 82 83")}
 _FUTEX, _IOCTL, _ON_A_FILE = _SYSTEM_CALLS.get(platform.machine(), ("", "", ""))
-_SAVING = ("save", "save_file")
+_SAVING = {"save", "save_file"}
 _EXCHANGING = ("torch/distributed/distributed_c10d.py", "torch/nn/parallel/distributed.py")
 _BROADCASTS = ("_distributed_broadcast_coalesced", "_pre_forward")
 
@@ -28,22 +28,22 @@ def of_code(codes: list[CodeType]) -> tuple[Wait | None, str | None]:
     importing = [at for at, file in enumerate(files) if file.startswith("<frozen importlib")]
     # Importing the compiler is no compilation, so only the frames outside an import count.
     if wait := wait_below(files[max(importing, default=0) :]):
-        is_saving = wait == "io" and any(
-            code.co_name in _SAVING and "numpy" not in file for code, file in zip(codes, files, strict=True)
-        )
-        return wait, CHECKPOINT if is_saving else None
+        names = {code.co_name for code, file in zip(codes, files, strict=True) if "numpy" not in file}
+        is_forking = "_get_iterator" in names and any("/multiprocessing/" in file for file in files)
+        if wait == "data" and (is_forking or "_shutdown_workers" in names):
+            return wait, LOADER_START
+        return wait, CHECKPOINT if wait == "io" and names & _SAVING else None
     if files and (
         files[0].endswith(_EXCHANGING[0])
         or (files[0].endswith(_EXCHANGING[1]) and codes[0].co_name in _BROADCASTS)
     ):
         return "ranks", None
     if importing:
-        module = next(
-            (Path(code.co_filename) for code in reversed(codes) if code.co_name == "<module>"), None
+        # The outermost module inside the import. The script itself is a module too, but outside it.
+        modules = [Path(code.co_filename) for code in codes[: max(importing)] if code.co_name == "<module>"]
+        return "import", next(
+            (each.parent.name if each.stem == "__init__" else each.stem for each in modules[-1:]), None
         )
-        return "import", (
-            module.parent.name if module.stem == "__init__" else module.stem
-        ) if module else None
     return None if codes else "device", None
 
 

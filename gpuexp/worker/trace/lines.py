@@ -16,16 +16,17 @@ _Line = tuple[CodeType, int]
 
 
 class LineLog:
-    """Of one call."""
+    """Follows one call. `on_move` is called at each move."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_move: Call) -> None:
+        self._on_move = on_move
         self._moves: list[tuple[int, _Line | None, CodeType | None]] = []
         self._stack: list[tuple[_Line | None, CodeType | None]] = [(None, None)]
         self.start_ns = self.stop_ns = 0
 
     def follow(self, call: Call) -> Any:
         if dynamo := sys.modules.get("torch._dynamo.eval_frame"):  # or it would compile the callbacks
-            for function in (self._enter, self._step):
+            for function in (self._enter, self._step, self._on_move):
                 dynamo.skip_code(function.__code__)
         previous = sys.gettrace()
         sys.settrace(self._enter)
@@ -52,6 +53,7 @@ class LineLog:
             self._stack[-1] = (frame.f_code, frame.f_lineno), None
         elif event == "return" and len(self._stack) > 1:
             self._stack.pop()
+        self._on_move()
         if len(self._moves) >= _MOST_MOVES:
             self._stack[-1] = None, None
             sys.settrace(None)

@@ -5,20 +5,18 @@ from dataclasses import dataclass, field
 from time import perf_counter_ns
 from typing import Any
 
-import torch
-
 from gpuexp.model.account import Span
 from gpuexp.system import collector, host
+from gpuexp.trace.events import Trace
+from gpuexp.trace.spans import Joiner, TimedCall
 from gpuexp.worker.backends.backend import Backend, Call
 from gpuexp.worker.trace import profiler
-from gpuexp.worker.trace.events import Trace
 from gpuexp.worker.trace.lines import LineLog
-from gpuexp.worker.trace.spans import Joiner, TimedCall
 
 
 @dataclass
 class TracedCall:
-    """With all its stages."""
+    """One traced call, with all its stages."""
 
     seq: int
     wall_ns: int = 0
@@ -27,15 +25,8 @@ class TracedCall:
     spans: list[Span] = field(default_factory=list)
     # By stage, and of them all as `total`.
     peak_bytes: dict[str, int] = field(default_factory=dict)
-    # As the joiner has them.
+    # What else the profiler knows of each span, by the span's id.
     arguments: dict[int, dict[str, Any]] = field(default_factory=dict)
-    # The TorchScript graphs that its stages ended with, where those differ from what had run before them.
-    script_graphs: set[torch.Graph] = field(default_factory=set)
-
-    @property
-    def operators_ns(self) -> float:
-        outermost = (span for span in self.spans if span.role == "operator" and span.operator == span.name)
-        return sum(span.duration_ns * span.count for span in outermost)
 
     @property
     def shapes(self) -> frozenset[str | None]:
@@ -43,16 +34,22 @@ class TracedCall:
 
 
 class Tracer:
-    """For one trace."""
+    """Follows the calls of one trace. It cuts the trace off after `most_moves` lines and library calls."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._calls: list[TimedCall] = []
+    def __init__(self, backend: Backend, recorder: profiler.Profiler, most_moves: int | None) -> None:
+        self._backend, self._profiler, self._most_moves = backend, recorder, most_moves
+        self._calls: list[tuple[str, int, LineLog, tuple[int, int]]] = []
         self._by_seq: dict[int, TracedCall] = {}
+        self.moves = 0
+
+    def _count_move(self) -> None:
+        self.moves += 1
+        if self.moves == self._most_moves:
+            self._profiler.cut_off()
 
     def follow(self, call: Call, stage: str, seq: int, *, closing_sync: bool) -> Any:
-        mark, lines, anchors_ns = len(self._calls), LineLog(), []
-        earlier_graph, earlier_runqueue_ns = torch.jit.last_executed_optimized_graph(), host.own_runqueue_ns()
+        mark, lines, anchors_ns = len(self._calls), LineLog(self._count_move), []
+        earlier_runqueue_ns = host.own_runqueue_ns()
 
         def anchored() -> Any:
             anchors_ns.append(profiler.anchor(mark))
@@ -61,23 +58,24 @@ class Tracer:
             return value
 
         value = profiler.marked(self._backend, mark, anchored)
-        waited_ns = perf_counter_ns()
+        returned_ns = perf_counter_ns()
         if closing_sync:
             self._backend.drain()
-        done_ns = lines.stop_ns + perf_counter_ns() - waited_ns
-        self._calls.append(
-            timed := TimedCall(stage, seq, mark, lines, done_ns, (anchors_ns[0], anchors_ns[1]))
-        )
+        wall_ns = lines.stop_ns - lines.start_ns + perf_counter_ns() - returned_ns
+        self._calls.append((stage, seq, lines, (anchors_ns[0], anchors_ns[1])))
         whole = self._by_seq.setdefault(seq, TracedCall(seq))
-        whole.wall_ns += timed.wall_ns
-        whole.runqueue_ns += min(host.own_runqueue_ns() - earlier_runqueue_ns, timed.wall_ns)
-        whole.script_graphs |= {torch.jit.last_executed_optimized_graph()} - {earlier_graph}
+        whole.wall_ns += wall_ns
+        whole.runqueue_ns += min(host.own_runqueue_ns() - earlier_runqueue_ns, wall_ns)
         return value
 
     @collector.paused()
     def calls(self, trace: Trace, origin_us: float) -> list[TracedCall]:
         joiner = Joiner(trace, origin_us)
-        for seq, grouped in itertools.groupby(self._calls, key=lambda each: each.seq):
+        timed = (
+            TimedCall(stage, seq, mark, lines.start_ns, lines.stop_ns, lines.moves(), anchors_ns)
+            for mark, (stage, seq, lines, anchors_ns) in enumerate(self._calls)
+        )
+        for seq, grouped in itertools.groupby(timed, key=lambda each: each.seq):
             stages, call = list(grouped), self._by_seq[seq]
             call.arguments = joiner.arguments
             windows = {each.stage: joiner.window_us(each) for each in stages}

@@ -1,1 +1,0 @@
-"""Where a call's time goes, and what makes up the difference between two calls."""

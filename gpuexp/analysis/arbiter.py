@@ -1,0 +1,235 @@
+"""Decides between claims, and ranks the winners. These are pure functions, and every command goes through them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import get_args
+
+import numpy as np
+
+from gpuexp.analysis.causes.cause import ENOUGH, LEVEL_SHARE, Basis, Cause, Claim, Difference, Mask, Profile
+from gpuexp.analysis.causes.results import UNEXPLAINED
+from gpuexp.analysis.noise import VERDICT_PROCESSES
+from gpuexp.analysis.symptoms.kinds import Pause, Stalls
+from gpuexp.analysis.symptoms.stalls import LONG_FIRST_NS, VISIBLE_NS
+from gpuexp.model.finding import Rank
+from gpuexp.model.result import Key, Result
+from gpuexp.store.stats import Floats
+
+# Every machine hiccups. Spikes are a finding if they add this share to the time, and this much in all.
+_SPIKES_SHARE, _SPIKES_NS = 0.1, 2_000_000
+# A first call or a drift counts from this share of the whole call.
+_CHANGE_SHARE = 0.2
+# A first use is worth more than a remark from here on.
+_NOTABLE_FIRST_NS = 1_000_000_000
+# A point has stalls that another lacks if they cost it this many times as much.
+_LACKS_FACTOR = 4
+# A difference with no cause leads only if it is five times as large as any that has one.
+_UNEXPLAINED_WEIGHT = 0.2
+
+
+@dataclass(frozen=True)
+class Standard:
+    """What counts as a finding, for one kind of subject."""
+
+    # A single visible stall does if it is this many times the whole call.
+    stall_factor: float
+    # A measured cost in every call does from this share of the whole call.
+    level_share: float
+    # Whether what a shared machine does to any program has to add up first.
+    forgives_the_machine: bool
+
+
+# A sweep asks about the timing itself. A program's user wants to know where its time goes.
+SWEEP, PROGRAM = Standard(5, LEVEL_SHARE, False), Standard(0.2, 0.1, True)
+
+
+@dataclass(frozen=True, eq=False)
+class Conclusion:
+    """A claim that is a finding."""
+
+    claim: Claim
+    rank: Rank
+    # The difference that it explains, or else the point that lacks it.
+    difference: Difference | None = None
+    lacking: Result | None = None
+
+    @property
+    def baseline(self) -> Result | None:
+        return self.difference.fast.result if self.difference else self.lacking
+
+    @property
+    def gap_ns(self) -> float | None:
+        """What it costs one call, against the baseline."""
+        symptom = self.claim.symptom
+        if isinstance(symptom, Stalls) and symptom.kind == "spikes":
+            return symptom.lost_ns / symptom.out_of if self.lacking else None
+        if self.difference:
+            return self.difference.excess_ns
+        return symptom.excess_ns if self.lacking else None
+
+
+def _preferred(covered: dict[Cause, float]) -> Cause | None:
+    """A mere symptom of another cause drops out. Then the better kind of evidence wins, and then the more time."""
+    left = [cause for cause in covered if not _is_mere_symptom(cause, covered)]
+    return min(left, key=lambda cause: (cause.basis, -covered[cause]), default=None)
+
+
+def _is_mere_symptom(cause: Cause, covered: dict[Cause, float]) -> bool:
+    return any(
+        other.name in cause.symptom_of and own >= ENOUGH * covered[cause] for other, own in covered.items()
+    )
+
+
+def best(claims: list[Claim]) -> Claim | None:
+    """The winner among the claims for one symptom."""
+    winner = _preferred({claim.cause: claim.covered_ns for claim in claims})
+    return next((claim for claim in claims if claim.cause is winner), None)
+
+
+def assign(shares: dict[Cause, Floats]) -> dict[Cause, Mask]:
+    """Gives each slow call to one cause. `shares` has how much of each call's extra time a cause covers."""
+    # Calls with about the same evidence are decided together.
+    table = np.array(list(shares.values()))
+    kinds, kind_of = np.unique(np.where(table >= ENOUGH, table.round(1), 0), axis=1, return_inverse=True)
+    found: dict[Cause, Mask] = defaultdict(lambda: np.zeros(table.shape[1], bool))
+    for at, kind in enumerate(kinds.T.tolist()):
+        winner = _preferred({cause: share for cause, share in zip(shares, kind, strict=True) if share})
+        found[winner or UNEXPLAINED] |= kind_of.ravel() == at
+    return found
+
+
+def _matters(claim: Claim, profile: Profile, standard: Standard) -> bool:
+    symptom, cause, whole_ns = claim.symptom, claim.cause, np.nan_to_num(profile.whole.wall_ns)
+    is_forgiven = standard.forgives_the_machine and cause.is_everywhere
+    if symptom.kind in cause.expected_in or (isinstance(symptom, Stalls) and symptom.result.stage == "total"):
+        return False
+    if isinstance(symptom, Stalls) and symptom.kind == "spikes":
+        all_spikes_ns = sum(each.symptom.lost_ns for each in profile.claims if each.symptom.kind == "spikes")
+        adds_up = symptom.lost_ns > max(
+            _SPIKES_SHARE * (whole_ns * symptom.out_of + all_spikes_ns), _SPIKES_NS
+        )
+        is_visible = symptom.each_excess_ns.max() > max(VISIBLE_NS, standard.stall_factor * whole_ns)
+        return bool(adds_up and symptom.excess_ns > VISIBLE_NS if is_forgiven else adds_up or is_visible)
+    if isinstance(symptom, Stalls):
+        # With no later calls to hold it to, only a cause with evidence of its own can be named.
+        is_known = cause is not UNEXPLAINED or bool(symptom.usual_ns)
+        is_rare = 2 * symptom.count <= symptom.out_of or standard.forgives_the_machine
+        return is_known and symptom.each_excess_ns.max() > max(
+            _CHANGE_SHARE * whole_ns, LONG_FIRST_NS * is_rare
+        )
+    if symptom.kind == "shift" and not cause.steps:
+        return bool(symptom.excess_ns > _CHANGE_SHARE * whole_ns * bool(symptom.result.stage))
+    if symptom.kind == "level" and claim.is_measured:
+        return not is_forgiven and symptom.excess_ns > standard.level_share * whole_ns
+    return True
+
+
+def _rank(claim: Claim) -> Rank:
+    symptom, result = claim.symptom, claim.result
+    if claim.cause.rank:
+        return claim.cause.rank
+    if symptom.kind != "first_call":
+        return "stall" if symptom.kind in ("spikes", "shift") else "level"
+    is_the_question = result.isolation == "point" or not result.wall.median_ns
+    least_ns = _NOTABLE_FIRST_NS if claim.cause.basis is Basis.ACCOUNT else LONG_FIRST_NS
+    return "start" if is_the_question or symptom.excess_ns >= least_ns else "remark"
+
+
+def _lacks(partner: Profile, claim: Claim) -> bool:
+    """Whether these stalls are what the sweep's axis makes."""
+    symptom, cause, result = claim.symptom, claim.cause, claim.result
+    alike = (each for each in partner.claims if (each.cause, each.symptom.kind) == (cause, symptom.kind))
+    if not isinstance(symptom, Stalls) or symptom.lost_ns < _LACKS_FACTOR * sum(
+        each.symptom.lost_ns for each in alike
+    ):
+        return False
+    may_be_luck = cause.basis in (Basis.TIME, Basis.COUNT, Basis.NONE)
+    if symptom.kind == "first_call":
+        is_the_question = result.isolation == partner.result.isolation == "point"
+        return is_the_question and not may_be_luck and symptom.excess_ns > 2 * (partner.result.first_ns or 0)
+    if cause.from_outside and result.threads == partner.result.threads:
+        return False
+    # They must come in every process, and be more of the difference than the ordinary calls are.
+    least_ns = max(LEVEL_SHARE * result.wall_ns, result.wall_ns - partner.result.wall_ns)
+    is_everywhere = symptom.processes >= max(result.processes, VERDICT_PROCESSES * may_be_luck)
+    return is_everywhere and symptom.lost_ns / symptom.out_of > least_ns
+
+
+def _widest(explained: dict[Difference, Claim]) -> Iterator[Conclusion]:
+    """For each slower point and cause, its largest difference."""
+    widest: dict[tuple[Key, Cause], Difference] = {}
+    for found in sorted(explained, key=lambda each: -each.excess_ns):
+        widest.setdefault((found.result.key, explained[found].cause), found)
+    # A stage says more than the total does.
+    staged = {(each.result.key[:2], each.pair.axis) for each in explained if not each.result.is_whole}
+    said = {found.pair.axis for found, claim in explained.items() if claim.cause is not UNEXPLAINED}
+    for found in widest.values():
+        claim, axis = explained[found], found.pair.axis
+        if found.result.stage == "total" and (found.result.key[:2], axis) in staged:
+            continue
+        if claim.cause is UNEXPLAINED and claim.symptom is found:
+            # One for each axis along which nothing else differs is enough to say that there is more to learn.
+            if axis in said or found.is_of_conditions:
+                continue
+            said.add(axis)
+        if found.kind not in claim.cause.expected_in:
+            yield Conclusion(claim, "difference", found)
+
+
+def conclusions(
+    profiles: Iterable[Profile],
+    explained: dict[Difference, Claim],
+    partners: dict[Key, list[Profile]],
+    standard: Standard,
+) -> list[Conclusion]:
+    """The findings in order, from each point's own claims and the winner for each difference. The first is the answer."""
+    found = list(_widest(explained))
+    causing: dict[Key, dict[Cause, float]] = defaultdict(dict)
+    for each in found:
+        causing[each.claim.result.key][each.claim.cause] = each.claim.covered_ns
+    promoted = {each.claim.symptom for each in found}
+    for profile in profiles:
+        key = profile.result.key
+        own = [
+            each
+            for each in profile.claims
+            if each.symptom not in promoted and _matters(each, profile, standard)
+        ]
+        levels = {each.cause: each.covered_ns for each in own if _rank(each) == "level"} | causing[key]
+        for claim in own:
+            rank, symptom = _rank(claim), claim.symptom
+            lacking = symptom.twin if isinstance(symptom, Pause) else None
+            if rank in ("stall", "start"):
+                lacking = next((each.result for each in partners.get(key, ()) if _lacks(each, claim)), None)
+            elif (
+                rank == "level"
+                and not lacking
+                and (claim.cause in causing[key] or _is_mere_symptom(claim.cause, levels))
+            ):
+                continue
+            found.append(Conclusion(claim, "difference" if lacking else rank, lacking=lacking))
+    return _in_order(found)
+
+
+def _in_order(found: list[Conclusion]) -> list[Conclusion]:
+    """By rank and cause. Differences go by their size in one call, and all else by the time lost in the run."""
+
+    def size(each: Conclusion) -> float:
+        symptom = each.claim.symptom
+        return (
+            (symptom.excess_ns if isinstance(symptom, Pause) else each.gap_ns or 0)
+            if each.baseline
+            else symptom.lost_ns
+        )
+
+    def weight(group: list[Conclusion]) -> float:
+        if not group[0].baseline:
+            return sum(map(size, group))
+        return size(group[0]) * (_UNEXPLAINED_WEIGHT if group[0].claim.cause is UNEXPLAINED else 1)
+
+    groups: dict[tuple[Rank, Cause], list[Conclusion]] = defaultdict(list)
+    for each in sorted(found, key=lambda each: -size(each)):
+        groups[each.rank, each.claim.cause].append(each)
+    ordered = sorted(groups.values(), key=lambda group: (get_args(Rank).index(group[0].rank), -weight(group)))
+    return [each for group in ordered for each in group]

@@ -1,0 +1,219 @@
+"""Puts each symptom to every cause, and collects what they claim."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from gpuexp.analysis import arbiter
+from gpuexp.analysis.causes import CAUSES, history
+from gpuexp.analysis.causes.cause import (
+    ENOUGH,
+    Basis,
+    Cause,
+    Claim,
+    Difference,
+    Profile,
+    Support,
+    traced_excess,
+)
+from gpuexp.analysis.causes.results import UNEXPLAINED
+from gpuexp.analysis.series import Indices, Series
+from gpuexp.analysis.symptoms import changes, stalls
+from gpuexp.analysis.symptoms.kinds import Drift, Pause, Stalls, Symptom, TwoSets
+from gpuexp.model.account import Entry, Place, wait_below
+from gpuexp.model.samples import Sample
+from gpuexp.store import stats
+from gpuexp.store.stats import Floats
+from gpuexp.trace.difference import costliest, total_ns
+
+# A thread's CPU time moves in ticks of 4 ms. Extra work beyond this is the call's own, whatever else it waited for.
+_OWN_WORK_NS = 8_000_000
+# Sharing a CPU also cools its caches. A point that is this much slower even with its CPU is slower by itself.
+_STRETCHED_FACTOR = 1.3
+# Spikes under a tenth of the longest are told apart where the rest are this much of the time: they blur a period.
+_LONG_SPIKES_SHARE = 0.9
+
+
+def profile_of(series: Series) -> Profile:
+    """Finds one result's symptoms, and claims them."""
+    result = series.result
+    profile = Profile(result, series.whole, series.account)
+    if series.point.on_gpu:
+        profile.sm_clock_mhz = series.settled(Sample.sm_clock_mhz, series.steady)
+        profile.gpu_limits = history.limits_at(series, series.steady)
+    profile.claims += _of_stalls(series, stalls.spikes(series))
+    if result.stage == "total" or (series.is_watched and not result.stage):  # each stage speaks for itself
+        found = (
+            (cause, cause.steps(series)) for cause in CAUSES.values() if cause.steps and series.is_watched
+        )
+        profile.claims += [_about_every_call(series, cause, support) for cause, support in found if support]
+        return profile
+    profile.claims += _of_stalls(series, stalls.first_calls(series))
+    if len(series.steady):
+        drift = changes.drift(series)
+        lasting = [_of_change(series, each) for each in (changes.pause(series, drift), drift) if each]
+        # A cause that took the pause or the drift would count the same time again.
+        others = (cause for cause in CAUSES.values() if all(cause is not each.cause for each in lasting))
+        profile.claims += [*lasting, *filter(None, (_of_level(series, cause) for cause in others))]
+    return profile
+
+
+def _covered_ns(series: Series, cause: Cause, slow: Stalls) -> Floats:
+    """For each slow call: how much of its extra time the cause accounts for."""
+    covered_ns: Floats = np.zeros(slow.count)
+    excess_ns = slow.each_excess_ns
+    if cause.time_in and (covered_ns := cause.time_in(series, slow.calls)).any():
+        covered_ns = covered_ns - np.nan_to_num(stats.median(cause.time_in(series, series.usual)))
+    if cause.from_outside:  # a call whose own extra work is a stall already was only stretched
+        usual_ns = slow.wall_ns - excess_ns
+        extra_work_ns = series.count_at(Sample.thread_cpu_ns, slow.calls) - usual_ns
+        is_own = series.count_at(Sample.runqueue_ns, slow.calls) >= covered_ns
+        covered_ns = covered_ns * ~(is_own & (extra_work_ns > np.maximum(usual_ns, _OWN_WORK_NS)))
+    if cause.seen_in:
+        covered_ns = np.maximum(covered_ns, excess_ns * cause.seen_in(series, slow))
+    if cause.wait:
+        is_seen = [bool(each and each.wait == cause.wait) for each in series.stacks_at(slow.calls)]
+        # The GIL keeps a thread off its CPU, or it is another thread's delay and not this one's.
+        covered_ns = np.maximum(
+            covered_ns, (series.off_cpu_ns(slow.calls) if cause.wait == "gil" else excess_ns) * is_seen
+        )
+    return np.minimum(covered_ns, excess_ns)
+
+
+def _of_stalls(series: Series, slow: Stalls) -> Iterator[Claim]:
+    """Each slow call goes to one cause. A cause's calls are one claim, or in a whole program one for each line."""
+    if not slow.count:
+        return
+    covered_ns = {cause: _covered_ns(series, cause, slow) for cause in CAUSES.values()}
+    winners = arbiter.assign({cause: own / slow.each_excess_ns for cause, own in covered_ns.items()})
+    lines = np.array([(each and each.where) or "" for each in series.stacks_at(slow.calls)])
+    for cause, is_won in winners.items():
+        by_line = series.is_watched and cause.basis not in (Basis.EVENT, Basis.TIME) and not cause.time_in
+        for mask in [is_won & (lines == line) for line in np.unique(lines[is_won])] if by_line else [is_won]:
+            for own in _by_length(slow, mask):
+                part, is_measured = slow.only(own), cause.basis is Basis.TIME
+                evidence, place = cause.details(series, part.calls), _place_of(series, cause, part)
+                yield Claim(cause, part, float(covered_ns[cause][own].mean()), evidence, place, is_measured)
+
+
+def _by_length(slow: Stalls, mask: arbiter.Mask) -> list[arbiter.Mask]:
+    excess_ns = slow.each_excess_ns * mask
+    is_long = excess_ns > excess_ns.max() / 10
+    stand_apart = slow.kind == "spikes" and excess_ns[is_long].sum() >= _LONG_SPIKES_SHARE * excess_ns.sum()
+    return [each for each in (is_long, mask & ~is_long) if each.any()] if stand_apart else [mask]
+
+
+def _place_of(series: Series, cause: Cause, slow: Stalls) -> Entry | Place | None:
+    """By the calls' own stack samples. A trace of such calls adds the operator, if it agrees on the line."""
+    weights: dict[Place, float] = defaultdict(float)
+    for stack, excess_ns in zip(series.stacks_at(slow.calls), slow.each_excess_ns, strict=True):
+        if stack and (stack.where or stack.via):
+            weights[Place(stack.where, stack.via, stack.is_late and not stack.wait)] += excess_ns
+    place = max(weights, key=weights.__getitem__, default=None)
+    if cause.basis is Basis.TIME:  # these strike anywhere, so another process's trace says nothing
+        return place and place._replace(is_late=False)
+    entry = traced_excess(
+        series, "first" if slow.kind == "first_call" else "slow", stats.median(slow.each_excess_ns)
+    )
+    return entry if entry and (not place or place.where == entry.where) else place
+
+
+def _typical_ns(series: Series, cause: Cause, calls: Indices) -> float:
+    return float(np.nan_to_num(stats.median(cause.time_in(series, calls)))) if cause.time_in else 0
+
+
+def _of_change(series: Series, change: TwoSets) -> Claim:
+    claims, place = [], None
+    if isinstance(change, Drift) and change.rises:
+        place = traced_excess(series, "slow", change.excess_ns, change.usual_ns)
+    for cause in CAUSES.values():
+        if isinstance(change, Drift) and change.is_without_waits and cause.from_outside:
+            continue
+        covered_ns = _typical_ns(series, cause, change.slow) - _typical_ns(series, cause, change.usual)
+        support = cause.pause(series, change) if cause.pause and isinstance(change, Pause) else None
+        support = cause.drift(series, change) if cause.drift and isinstance(change, Drift) else support
+        if support:
+            claims.append(Claim(cause, change, support.covered_ns, support.evidence, place))
+        elif covered_ns >= ENOUGH * change.excess_ns:
+            evidence = cause.details(series, change.slow)
+            claims.append(
+                Claim(cause, change, min(covered_ns, change.excess_ns), evidence, place, is_measured=True)
+            )
+    return arbiter.best(claims) or Claim(UNEXPLAINED, change, 0, place=place)
+
+
+def _about_every_call(series: Series, cause: Cause, support: Support, *, is_measured: bool = False) -> Claim:
+    place = support.place or (costliest(series.account.steady) if series.account else None)
+    is_part = cause.level_kind != "unseen" and not cause.steps
+    covered_ns = float(min(support.covered_ns, series.result.wall_ns) if is_part else support.covered_ns)
+    symptom = Symptom(series.result, cause.level_kind, covered_ns, len(series.steady))
+    return Claim(cause, symptom, covered_ns, support.evidence, place, is_measured)
+
+
+def _of_level(series: Series, cause: Cause) -> Claim | None:
+    if cause.level and (support := cause.level(series)):
+        return _about_every_call(series, cause, support)
+    if (spent_ns := _typical_ns(series, cause, series.usual)) > 0:
+        support = Support(spent_ns, cause.details(series, series.usual))
+    elif not (support := _waits_in_every_call(series, cause)):
+        return None
+    return _about_every_call(series, cause, support, is_measured=True)
+
+
+def _waits_in_every_call(series: Series, cause: Cause) -> Support | None:
+    """By the rows of its trace, or by stack samples of ordinary calls."""
+    if not cause.wait or not series.account:
+        return None
+    rows = [
+        each
+        for each in series.account.steady
+        if not each.operator and wait_below([each.via or ""]) == cause.wait
+    ]
+    # A watched program's rows are of its mean step, which rare stalls can outweigh.
+    if series.is_watched and not total_ns(series.account.steady) < 2 * min(
+        total_ns(rows), series.result.wall_ns
+    ):
+        return None
+    stacks = [each for each in series.account.traced.stacks if each.stage == series.result.stage]
+    alike = [each for each in stacks if each.wait == cause.wait]
+    if 2 * len(alike) > len(stacks):
+        asleep_ns = stats.median(series.off_cpu_ns(series.usual))
+        return Support(max(asleep_ns, total_ns(rows)), None, Place(alike[0].where, alike[0].via))
+    return Support(total_ns(rows), None, costliest(rows)) if rows else None
+
+
+def _extra_of(found: Difference, claim: Claim) -> Claim | None:
+    """What the slower side has more of than the faster, of a cost in all its calls or in those after a pause."""
+    cause, slow, fast = claim.cause, found.slow.result, found.fast.result
+    if isinstance(claim.symptom, Stalls | Drift) or claim.symptom.kind == "unseen":
+        return None
+    alike = [
+        each for each in found.fast.claims if (each.cause, each.symptom.kind) == (cause, claim.symptom.kind)
+    ]
+    # Code that blocks on both sides is not slower for that, and the rows say more of such causes.
+    if cause.basis is Basis.ACCOUNT and (alike or found.rows):
+        return None
+    extra_ns = claim.symptom.excess_ns - sum(each.symptom.excess_ns for each in alike)
+    is_stretched = slow.threads == fast.threads and slow.wall_ns - extra_ns > _STRETCHED_FACTOR * fast.wall_ns
+    if extra_ns < ENOUGH * found.excess_ns or (cause.from_outside and is_stretched):
+        return None
+    return replace(claim, covered_ns=min(extra_ns, found.excess_ns))
+
+
+def of_difference(found: Difference) -> Claim:
+    """The winner is a claim about the difference itself, or one of the slower side's own claims."""
+    claims, top = [], found.rows[0].top if found.rows else None
+    for cause in CAUSES.values():
+        if cause.difference and (support := cause.difference(found)):
+            covered_ns = min(support.covered_ns, found.excess_ns)
+            claims.append(Claim(cause, found, covered_ns, support.evidence, support.place or top))
+    own = (
+        _extra_of(found, each)
+        for each in found.slow.claims
+        if all(each.cause is not other.cause for other in claims)
+    )
+    return arbiter.best([*claims, *filter(None, own)]) or Claim(
+        UNEXPLAINED, found, 0, place=found.accounts and top
+    )

@@ -1,0 +1,1 @@
+"""What there is to explain in a run, with its size, before anything is said of why."""

@@ -1,1 +1,0 @@
-"""Keeps the released import path of an op's `ctx`."""

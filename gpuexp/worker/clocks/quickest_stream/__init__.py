@@ -1,1 +1,0 @@
-"""For `quickest_stream=true`: device time on the stream with the shortest gaps between kernels."""
