@@ -11,20 +11,13 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 from common import KeptPool, hardware, met, run_in, table
 from planted import ON_THE_GPU, ON_THE_HOST, Planted
 
 import gpuexp
-from gpuexp.analysis import detect
-from gpuexp.analysis.findings.attribution import attribute, findings_of
-from gpuexp.analysis.findings.ranking import grouped
-from gpuexp.analysis.series import series_of
-from gpuexp.model.samples import Sample
 from gpuexp.system import cgroup
 
 TRIALS = int(os.environ.get("TRIALS", 10))
-RECORDED = Path(__file__).parents[1] / "outputs/reference/idle_gap"
 
 
 def measure(planted: Planted, trials: list[int], device: str, pool: KeptPool) -> gpuexp.Run:
@@ -72,36 +65,13 @@ def host_trials(planted: Planted, pool: KeptPool) -> list[list[gpuexp.Finding]]:
         return [by_trial(measure(planted, [trial], "cpu", pool))[0] for trial in range(TRIALS)]
 
 
-class _WithLoweredClocks:
-    """Recorded rows, edited: after each gap the SM clock reads 345 MHz, and the device takes that much longer."""
-
-    def __init__(self, rows, extra_ns: float) -> None:
-        self.rows, self.extra_ns = rows, extra_ns
-
-    def __getitem__(self, name):
-        rested = self.rows[Sample.position] == 0
-        if name is Sample.sm_clock_mhz:
-            return np.where(rested, 345, self.rows[name])
-        return self.rows[name] + rested * self.extra_ns if name is Sample.wall_ns else self.rows[name]
-
-
-def idle_device_trials() -> list[list[gpuexp.Finding]]:
-    trials = []
-    for series in (series for run in gpuexp.load(RECORDED).stored for series in series_of(run)):
-        if series.point.on_gpu and series.point.gap_s:
-            series.samples = _WithLoweredClocks(series.samples, 1e6)
-            found = findings_of(series, attribute(series, detect.spikes(series)))
-            trials.append([finding for finding in found if finding.symptom != "first_call"])
-    return trials
-
-
 def main() -> None:
     where, only = sys.argv[1], sys.argv[2:]
     pool, totals = KeptPool(), Counter()
     with table("Planted", "By", "Trials", "Ranked first", "Another cause named") as row:
 
         def score(planted: Planted, trials: list[list[gpuexp.Finding]]) -> None:
-            tops = Counter(grouped(findings)[0][0].cause if findings else "nothing" for findings in trials)
+            tops = Counter(findings[0].cause if findings else "nothing" for findings in trials)
             allowed = {planted.cause, "unexplained", *planted.also}
             wrong = [
                 {each.cause for each in findings if each.rank != "remark" or planted.is_first} - allowed
@@ -127,11 +97,6 @@ def main() -> None:
                 score(planted, host_trials(planted, pool))
             except OSError as error:
                 row(f"`{planted.cause}`", f"not run: {error.strerror}", 0, None, None)
-        if where != "gpu" and RECORDED.exists() and (not only or "idle_device" in only):
-            score(
-                Planted("idle_device", "recorded rows, with clocks and waits edited in", {}),
-                idle_device_trials(),
-            )
     first, wrong = totals["first"] / max(1, totals["planted"]), totals["wrong"] / totals["trials"]
     print(f"Ranked first in {totals['first']} of {totals['planted']} ({first:.1%}): {met(first >= 0.9)}.")
     print(

@@ -13,6 +13,8 @@ from typing import Any
 import yaml
 
 import gpuexp
+from gpuexp.analysis import noise
+from gpuexp.reporting.progress import Reporter
 from gpuexp.runner import local
 from gpuexp.runner.sweep import run_overrides
 from gpuexp.runner.workers import Pool
@@ -60,8 +62,13 @@ class KeptPool(Pool):
 
 def run_in(pool: KeptPool, content: dict[str, Any]) -> gpuexp.Run:
     sweep, _, folder = sweep_words(content)
-    plan = run_overrides([sweep, f"out={fresh_path()}", "dry_run=true"], [folder]).plans[0]
-    return gpuexp.load(local.start(plan, "", pool))
+    plan = run_overrides([sweep, f"out={fresh_path()}", "dry_run=true"], Reporter(), [folder]).plans[0]
+    return gpuexp.load(local.start(plan, "", Reporter(), pool))
+
+
+def judged(estimate: noise.Estimate) -> noise.Ratio:
+    """Alone, without the widening that a table of many comparisons gets."""
+    return noise.judge([estimate], 0.05)[0]
 
 
 def hardware(run: gpuexp.Run) -> str:

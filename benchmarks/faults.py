@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 import psutil
@@ -54,7 +55,11 @@ def unbroken(folder: Path) -> tuple[Counter, float]:
     return rows(folder, KEY), time.monotonic() - begun
 
 
-def trial(folder: Path, fault: str, delay_s: float, expected: Counter) -> Counter:
+def resumed(folder: Path) -> subprocess.CompletedProcess:
+    return subprocess.run([sys.executable, "-m", "gpuexp", "resume", folder], capture_output=True, text=True)
+
+
+def trial(folder: Path, fault: str, delay_s: float, expected: Counter, resume: Callable = resumed) -> Counter:
     process = start(*SWEEP, f"out={folder}")
     until_stored(process, folder)
     time.sleep(delay_s)
@@ -73,8 +78,8 @@ def trial(folder: Path, fault: str, delay_s: float, expected: Counter) -> Counte
 
     timed = [*KEY, "start_ns", "wall_ns"]
     partial, finished = gpuexp.load(folder).partial, rows(folder, timed)
-    resumed = start("resume", folder)
-    errors += resumed.communicate()[1]
+    done = resume(folder)
+    errors += done.stderr
     final = rows(folder, KEY)
     return Counter(
         kills=1,
@@ -83,7 +88,7 @@ def trial(folder: Path, fault: str, delay_s: float, expected: Counter) -> Counte
         lost=(finished - rows(folder, timed)).total() + (expected - final).total(),
         doubled=(final - expected).total(),
         left=left,
-        errors=int(resumed.returncode != 0 or "Traceback" in errors or gpuexp.load(folder).partial),
+        errors=int(done.returncode != 0 or "Traceback" in errors or gpuexp.load(folder).partial),
     )
 
 

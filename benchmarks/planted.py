@@ -104,7 +104,7 @@ ON_THE_HOST = [
         is_first=True,
     ),
     Planted(
-        "data_wait",
+        "thread_wait",
         "a queue that another thread fills late",
         {"setup": _PRODUCER, "stmt": "asked.put(i); items.get()"},
         {"samples": 200},

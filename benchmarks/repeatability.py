@@ -1,6 +1,6 @@
 """How far device time differs between separate runs, and whether compare's allowance covers that. Needs a GPU.
 
-Further words, like quickest_stream=true, go to each run.
+Further words, like processes=10, go to each run.
 """
 
 import itertools
@@ -11,10 +11,9 @@ import sys
 from collections import Counter
 
 import workloads
-from common import hardware, met, run_command, sweep_words, table
+from common import hardware, judged, met, run_command, sweep_words, table
 
 from gpuexp.analysis.compare import ratios
-from gpuexp.analysis.thresholds import THRESHOLD
 
 RUNS = int(os.environ.get("RUNS", 6))
 
@@ -29,11 +28,10 @@ def main() -> None:
         for results in zip(*(run.only().results for run in runs), strict=True):
             medians = [result.device.median_ns for result in results]
             misses = 0
-            for pair in itertools.combinations(results, 2):
-                estimate = ratios.unpaired(*pair, "device", across_runs=True)
-                ((low, high),) = ratios.intervals([estimate])
-                misses += not low <= 1 <= high
-                totals[ratios.verdict(estimate, low, high, THRESHOLD)] += 1
+            for first, second in itertools.combinations(results, 2):
+                ratio = judged(ratios.unpaired([first], [second], "device", across_runs=True))
+                misses += not ratio.low <= 1 <= ratio.high
+                totals[ratio.verdict] += 1
             row(
                 results[0].point.variant,
                 f"{min(medians):,.0f} to {max(medians):,.0f}",

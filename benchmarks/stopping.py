@@ -7,9 +7,9 @@ disturbed. The estimate, the stopping rule and the interval are gpuexp's own.
 import math
 
 import numpy as np
-from common import met, table
+from common import judged, met, table
 
-from gpuexp.analysis.compare import precision, ratios
+from gpuexp.analysis.compare import gate, ratios
 from gpuexp.model.point import Point
 from gpuexp.model.result import Result
 
@@ -29,9 +29,8 @@ def trial(random: np.random.Generator, offset: float, drift: float) -> tuple[boo
                     medians_ns[side]["", process, turn] = 1e6 * math.exp(level + offsets[side] + noise)
         result = Result(Point({}), processes=count)
         estimate = ratios.paired(*(ratios.Rounds(result, own) for own in medians_ns), "wall").after_stopping()
-        more = precision.to_add(estimate, PRECISION)
-    ((low, high),) = ratios.intervals([estimate])
-    return low <= TRUTH <= high, count
+        more = gate.to_add(estimate, PRECISION)
+    return judged(estimate).low <= TRUTH <= judged(estimate).high, count
 
 
 def main(trials: int = 4000) -> None:

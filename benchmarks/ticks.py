@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import numpy as np
 import pyarrow.parquet as pq
 
+from gpuexp.analysis import noise
 from gpuexp.analysis.compare import ratios
-from gpuexp.analysis.thresholds import THRESHOLD
 from gpuexp.model.machine import Hardware
 from gpuexp.model.point import Point
 from gpuexp.model.result import Result
@@ -22,7 +22,7 @@ from gpuexp.worker.clocks.pacing import calls_to_resolve
 
 SAMPLES = Path(__file__).parents[1] / "tests/data/short_kernels.parquet"
 FINE_NS, COARSE_NS, PROCESSES = 32, 1024, 5
-TRIALS = 100
+TRIALS, THRESHOLD = 100, 0.05
 
 
 def recorded() -> dict[tuple[str, int], np.ndarray]:
@@ -38,10 +38,10 @@ def recorded() -> dict[tuple[str, int], np.ndarray]:
     }
 
 
-class OneCompany(dict):
+class OneCohort(dict):
     """Columns, in the place of stored samples."""
 
-    group = SimpleNamespace(company=lambda process: "")
+    group = SimpleNamespace(cohort=lambda process: "")
 
 
 def summarized(times_ns: np.ndarray, tick_ns: int) -> ratios.Rounds:
@@ -52,9 +52,10 @@ def summarized(times_ns: np.ndarray, tick_ns: int) -> ratios.Rounds:
         Sample.device_ns: values,
         Sample.process: process,
         Sample.round: 0 * process,
+        Sample.minor_faults: 0 * process,
         Sample.phase: STEADY + 0 * process,
     }
-    return ratios.rounds_of(result, OneCompany(columns), "device")
+    return ratios.rounds_of(result, OneCohort(columns), "device")
 
 
 def trial(generator: np.random.Generator, fine: dict, *, fewest_calls: bool) -> tuple[float, Counter]:
@@ -71,9 +72,9 @@ def trial(generator: np.random.Generator, fine: dict, *, fewest_calls: bool) -> 
     for (true_ns, first), (other_ns, second) in itertools.combinations(sides, 2):
         ratio = other_ns / true_ns
         true = "slower" if ratio > 1 + THRESHOLD else "faster" if ratio < 1 - THRESHOLD else "same"
-        unpaired = ratios.unpaired(first.result, second.result, "device", across_runs=True)
+        unpaired = ratios.unpaired([first.result], [second.result], "device", across_runs=True)
         for estimate in (ratios.paired(first, second, "device"), unpaired):
-            verdict = ratios.verdict(estimate, *ratios.intervals([estimate])[0], THRESHOLD)
+            verdict = noise.judge([estimate], THRESHOLD)[0].verdict
             counts["right" if verdict == true else verdict if verdict == "inconclusive" else "false"] += 1
     return worst, counts
 

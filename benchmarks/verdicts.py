@@ -9,18 +9,12 @@ from collections import Counter
 
 import torch
 import workloads
-from common import hardware, met, run_command, sweep_words, table
+from common import hardware, judged, met, run_command, sweep_words, table
 
 from gpuexp.analysis.compare import ratios
-from gpuexp.analysis.thresholds import THRESHOLD
 
 TRIALS = 100
 RUNS = 6
-
-
-def judged(estimate: ratios.Estimate) -> str:
-    ((low, high),) = ratios.intervals([estimate])
-    return ratios.verdict(estimate, low, high, THRESHOLD)
 
 
 def tally(verdicts: Counter) -> str:
@@ -40,15 +34,12 @@ def within_a_run(row, on_gpu: bool) -> None:
     variants = {name: {"stmt": code} for name, code in statements.items()}
     sweep = {"grid": {"setup": setup, "args.trial": f"range({TRIALS})"}, "variants": variants}
     run, _ = run_command(*sweep_words(sweep), "clocks=wall", "budget=10ms")
-    rounds = {
-        (result.point["args.trial"], result.point.variant): ratios.rounds_of(result, samples, "wall")
-        for group in run.only().groups()
-        for result, samples in group
-    }
+    rounds = {(result.point["args.trial"], result.point.variant): result for result in run.only().measured}
+    pairing = ratios.Pairing(run.only(), "wall")
     trials = {trial for trial, _ in rounds}
     same, more = (
         Counter(
-            judged(ratios.paired(rounds[trial, first], rounds[trial, second], "wall")) for trial in trials
+            judged(pairing.estimate(rounds[trial, first], rounds[trial, second])).verdict for trial in trials
         )
         for first, second in (("one", "same"), ("ten", "eleven"))
     )
@@ -78,7 +69,9 @@ def across_runs(row, on_gpu: bool) -> str:
         for pair in zip(first.only().results, second.only().results, strict=True)
     ]
     for allowance in (False, True):
-        verdicts = Counter(judged(ratios.unpaired(*pair, "wall", across_runs=allowance)) for pair in pairs)
+        verdicts = Counter(
+            judged(ratios.unpaired([a], [b], "wall", across_runs=allowance)).verdict for a, b in pairs
+        )
         rate = 100 * (verdicts["faster"] + verdicts["slower"]) / len(pairs)
         name = f"{len(runs)} identical runs, in pairs" + (
             "" if allowance else ", without the allowance between runs"

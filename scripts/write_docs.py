@@ -1,18 +1,19 @@
 """Writes the parts of the docs that follow from the code and from the reference runs.
 
 A transcript is a `console` block whose first line is `$ gpuexp show|explain|compare ...`. Its output is
-replaced by what the command prints today, less the lines that match the `leave out` comment above it. Under
-the comment `only the opening`, it ends at the first empty line.
+replaced by what the command prints today. Under the comment `only the opening` it ends at the first empty line, and
+under `until the notes` at the second. Lines that match the comment's `leave out` are dropped.
 """
 
+import contextlib
+import io
 import os
 import re
 import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 from gpuexp.analysis.causes import CAUSES
+from gpuexp.cli.main import main
 from gpuexp.config.catalog import BUILT_IN, Catalog
 from gpuexp.model import reasons
 from gpuexp.model.samples import CLOCKS
@@ -22,7 +23,7 @@ from gpuexp.store import columns
 
 ROOT = Path(__file__).resolve().parents[1]
 _TRANSCRIPT = re.compile(
-    r"(?P<head>(?:<!-- (?:leave out: (?P<skip>[^\n]*)|(?P<opening>only the opening)) -->\n)?"
+    r"(?P<head>(?:<!-- (?P<end>only the opening|until the notes)(?:, leave out: (?P<skip>[^\n]*))? -->\n)?"
     r"```console\n\$ gpuexp (?P<words>(?:show|explain|compare) [^\n]*)\n).*?```",
     re.DOTALL,
 )
@@ -63,15 +64,19 @@ def reference() -> str:
 
 
 def _transcript(match: re.Match[str]) -> str:
-    command = [sys.executable, "-m", "gpuexp", *shlex.split(match["words"])]
-    printed = subprocess.check_output(command, cwd=ROOT, encoding="utf-8")
-    printed = printed.partition("\n\n")[0] if match["opening"] else printed
+    with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8")) as output:
+        main(shlex.split(match["words"]))
+    output.seek(0)
+    printed = output.read()
+    printed = "\n\n".join(printed.split("\n\n")[: {"only the opening": 1, "until the notes": 2}.get(match["end"])])
     lines = [line for line in printed.splitlines() if not (match["skip"] and re.search(match["skip"], line))]
     return match["head"] + "\n".join(lines).rstrip() + "\n```"
 
 
 def current() -> dict[Path, str]:
     os.environ.pop("FORCE_COLOR", None)
+    os.environ["COLUMNS"] = "80"
+    os.chdir(ROOT)
     pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
     texts = {page: _TRANSCRIPT.sub(_transcript, page.read_text(encoding="utf-8")) for page in pages}
     return texts | {ROOT / "docs/reference.md": reference()}

@@ -10,6 +10,7 @@ import functools
 import gc
 import json
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -65,37 +66,46 @@ def _become(words):
         sys.excepthook(type(error), error, error.__traceback__)
         status = 1
     atexit._run_exitfuncs()
-    gc.collect()
+    if words[0] != "-c":
+        gc.collect()
     with contextlib.suppress(OSError, ValueError):
         sys.stdout.flush()
     os._exit(status if isinstance(status, int) else 1)
 
 
 class _Forking(subprocess.Popen):
-    """A worker that would be a new interpreter with the same environment is a fork too."""
+    """gpuexp's own child processes are forks too, unless their environment would change how an interpreter starts."""
 
     def __init__(self, args, *more, **options):
-        command, environment = args, options.get("env") or os.environ
+        environment = dict(options.get("env") or os.environ)
 
         def instead_of_exec():
             os.closerange(3, 4096)
             gc.enable()  # which subprocess has switched off
-            if "SCRIPTED_CARDS" in environment:
+            gc.unfreeze()
+            os.environ.clear()
+            os.environ.update(environment)
+            if "SCRIPTED_CARDS" in environment and "worker" in words[1]:
                 sys.path.append(str(Path(__file__).parent))
                 __import__("scripted").install()
             atexit._clear()
-            _become(command[1:])
+            _become(words)
 
-        is_ours = command[:2] == [sys.executable, "-c"] and "gpuexp.worker.server" in command[2]
-        if is_ours and dict(environment) == dict(os.environ):
+        words = [str(each) for each in args[1:] if each != "-u"]
+        is_ours = args[0] == sys.executable and re.search(
+            "gpuexp.worker.server|watch.finish|^submitit", "".join(words[1:2])
+        )
+        changed = {name for name, _ in environment.items() ^ os.environ.items()}
+        if is_ours and not any(re.match("PYTHON|LD_|MALLOC|OMP|MKL|.*TORCH|CUDA", name) for name in changed):
             options["preexec_fn"] = instead_of_exec
-        super().__init__(command, *more, **options)
+        super().__init__(args, *more, **options)
 
 
 def _serve():
     for name in sys.argv[1:]:
         __import__(name)
     gc.collect()
+    gc.freeze()  # or each fork's first full collection would copy the whole heap
     for line in sys.stdin:
         words, folder, environment, output = json.loads(line)
         if pid := os.fork():
@@ -109,6 +119,8 @@ def _serve():
                 os.close(file)
             atexit._clear()
             subprocess.Popen = _Forking
+            if "watch" in words or words[0] not in ("-m", "-c"):  # a user's program has the usual collector
+                gc.unfreeze()
             _become(words)
         except BaseException:
             traceback.print_exc()

@@ -5,7 +5,6 @@ import os
 import random
 import time
 from dataclasses import replace
-from pathlib import Path
 
 from gpuexp.model.machine import Gpu
 from gpuexp.system.nvml import Card
@@ -38,12 +37,6 @@ class ScriptedDevice(Cpu):
             time.sleep(random.Random().uniform(0, 0.1))
             fcntl.flock(os.open(card, os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
             ScriptedDevice.is_open = True
-        if (log := os.environ.get("SCRIPTED_STARTS")) and not ScriptedDevice.is_open:
-            ScriptedDevice.is_open = True
-            for event in ("opening", "open"):
-                with Path(log).open("a") as file:
-                    print(event, file=file)
-                time.sleep(0.3 * (event == "opening"))
 
     def memory(self):
         free = os.environ.get("SCRIPTED_FREE_GIB")

@@ -2,20 +2,20 @@
 
 import dataclasses
 import shutil
-from dataclasses import replace
+from collections import Counter
 
 import pytest
 from helpers import DATA, by
 
 import gpuexp
-from gpuexp.trace import difference
-from gpuexp.trace.account import entries_of
-from gpuexp.trace.kernels import short_name
-from gpuexp.trace.replay import Replay
-from gpuexp.trace.timeline import Step
-from gpuexp.analysis.causes.differences import diagnose
-from gpuexp.model.account import Account, Entry, Span, Traced
+from gpuexp.analysis.arbiter import Conclusion
+from gpuexp.model.account import Span
+from gpuexp.reporting.sentences import finding_of
+from gpuexp.reporting.survey import survey
 from gpuexp.store import accounts
+from gpuexp.trace import difference
+from gpuexp.trace.account import Untraced, entries_of
+from gpuexp.trace.kernels import short_name
 from gpuexp.worker import tracing
 from gpuexp.worker.trace.tracer import TracedCall
 
@@ -77,7 +77,7 @@ def accounted_again(path):
     planned, points = {point.id: point for point in run.folder.read_plan()[1].points}, []
     for result in run.measured:
         own = spans[result.key[:2]]
-        entries = entries_of(own, {"": result.call_ns}, closing_sync=True)
+        entries = entries_of(own, {"": Untraced(result.call_ns, result.wall_ns)}, closing_sync=True)
         points.append(accounts.PointTrace(planned[result.point_id], traced[result.point_id], own, entries))
     accounts.write(run.folder, run.header.run_id, 0, points)
     return gpuexp.load(path)
@@ -92,8 +92,13 @@ def run(request, new_workspace):
 
 @pytest.fixture(scope="module")
 def findings(run):
-    own = [each for each in gpuexp.explain(run) if each.variant == "slow" and each.baseline]
-    return {each.point.partition("=")[2]: each for each in own if each.baseline.startswith("fast")}
+    """For each case: why its slow variant is slower than its fast one."""
+    found = survey(run.only())
+    own = ((each, claim) for each, claim in found.diagnosis.explained.items() if each.pair.axis == "variant")
+    return {
+        each.points[0]["args.case"]: finding_of(Conclusion(claim, "difference", each), [])
+        for each, claim in own
+    }
 
 
 @pytest.mark.parametrize(
@@ -102,10 +107,10 @@ def findings(run):
         ("unaligned", "kernel_choice", "setup:27", "8189 is no multiple of 8"),
         ("items", "implicit_sync", "setup:28", "50 times"),
         ("launches", "launch_bound", "setup:29", "200 kernels"),
-        ("graph", "extra_work", "setup:30", "6 times, against 2"),
+        ("graph", "extra_work", "setup:30", "6 times a call, against 2"),
         ("triton", "extra_work", "setup:31", "doubled"),
         ("backward", "extra_work", "setup:32", "aten::mm"),
-        ("hidden", "extra_work", "setup:16", "6 times, against 3"),
+        ("hidden", "extra_work", "setup:16", "6 times a call, against 3"),
     ],
 )
 def test_a_difference_gets_its_cause_and_line(findings, case, cause, where, said):
@@ -151,7 +156,7 @@ def test_clocks_that_conflict_are_said_and_split_nothing():
     before = compared()
     assert "conflict" not in before.reason and abs(before.host_part_ns) < before.device_part_ns / 10
     result.times["device"] = dataclasses.replace(result.device, median_ns=result.device.median_ns * 0.3)
-    assert "slow has clocks that conflict" in compared().reason and compared().host_part_ns is None
+    assert "slow has times that conflict" in compared().reason and compared().host_part_ns is None
 
 
 def test_a_narrow_terminal_keeps_a_rows_numbers_beside_its_place_and_the_kernels_tile(work):
@@ -165,32 +170,92 @@ def test_a_narrow_terminal_keeps_a_rows_numbers_beside_its_place_and_the_kernels
     )
 
 
-def test_a_call_that_waits_is_fitted_to_a_host_twice_as_quick_as_the_traced_one():
-    def span(role, duration_ns):
-        return Span("", 1, "steady", role, role, 0, 0, duration_ns, None, None, None, None, None)
-
-    launch = Step(span("api", 0), 0, launched=[span("kernel", 5e6)], waits=True)
-    replay = Replay([launch, Step(span("line", 10e6), 10e6)])
-    host_ns = replay.host_ns(replay.fitted(10e6))
-    assert replay.wall_ns(host_ns, closing_sync=True, with_waits=True) == pytest.approx(10e6, rel=0.025)
+MS = 1e6
 
 
-def test_a_pageable_copy_is_blamed_only_where_the_other_side_has_it_pinned():
-    def copy(where, outer, kernel, time_ns):
-        return Entry(
-            "", "steady", where, None, f"{outer} > aten::copy_", kernel, None, None, 1, 0, time_ns, time_ns
-        )
+def span(role, name, start_ms, duration_ms, where="stmt:1", kind="steady", **more):
+    fields = {"thread": 0, "operator": name if role == "operator" else None} | more
+    return Span(
+        seq=1,
+        kind=kind,
+        role=role,
+        name=name,
+        start_ns=start_ms * MS,
+        duration_ns=duration_ms * MS,
+        where=where,
+        **fields,
+    )
 
-    def cause(*own):
-        theirs = [pinned, copy("stmt:3", "aten::to", "Memcpy DtoH (Device -> Pageable)", 3e3)]
-        ours = [*own, theirs[1]]
-        accounts = (Account(each, Traced()) for each in (ours, theirs))
-        return diagnose(*accounts, difference.rows_of(ours, theirs), 5e6, on_gpu=True).cause.name
 
-    pinned = copy("stmt:1", "aten::to", "Memcpy HtoD (Pinned -> Device)", 2e4)
-    assert cause(pinned, copy("stmt:2", "aten::contiguous", "direct_copy", 5e6)) == "extra_copy"
-    staging = replace(copy("stmt:1", "aten::to", None, 5e6), device_ns=0)
-    assert cause(staging, replace(pinned, kernel="Memcpy HtoD (Pageable -> Device)")) == "slow_copy"
+def launch(number, at_ms, kernel_ms, *, stream=7, starts_ms=None, **more):
+    kernel = span(
+        "kernel",
+        f"kernel{number}",
+        starts_ms or at_ms + 0.01,
+        kernel_ms,
+        launch=number,
+        thread=stream,
+        **more,
+    )
+    return [span("api", "cudaLaunchKernel", at_ms, 0.01, launch=number, **more), kernel]
+
+
+def wall_by(name, entries):
+    totals = Counter()
+    for each in entries:
+        totals[getattr(each, name)] += each.wall_ns / MS
+    return totals
+
+
+@pytest.mark.parametrize(("untraced_ms", "rows_ms"), [(40, 10), (10, 10), (5, 5)])
+def test_the_rows_exceed_neither_their_traced_time_nor_the_measured_call(untraced_ms, rows_ms):
+    spans = [
+        span("call", "call", 0, 10),
+        span("line", "stmt:1", 0, 10),
+        span("operator", "aten::mm", 0.001, 9.99),
+    ]
+    entries = entries_of(spans, {"": Untraced(untraced_ms * MS, untraced_ms * MS)})
+    assert wall_by("operator", entries)["aten::mm"] == pytest.approx(rows_ms, rel=0.01)
+
+
+def test_a_sync_of_one_stream_does_not_wait_for_another():
+    spans = [
+        span("call", "call", 0, 20.1),
+        span("line", "stmt:1", 0, 1.1),
+        span("line", "stmt:2", 1.1, 19, "stmt:2"),
+    ]
+    spans += (
+        launch(1, 0, 15, stream=8)
+        + launch(2, 0.02, 1)
+        + [span("api", "cudaStreamSynchronize", 0.04, 1, launch=3)]
+    )
+    entries = entries_of(spans, {})
+    assert wall_by("kernel", entries) == pytest.approx({None: 19, "kernel1": 0, "kernel2": 1}, abs=0.1)
+
+
+def test_loading_a_kernel_behind_queued_work_is_a_wait_for_that_work():
+    first = {"kind": "first"}
+    spans = [
+        span("call", "call", 0, 51, **first),
+        span("line", "stmt:1", 0, 51, **first),
+        *launch(1, 0, 50, **first),
+    ]
+    spans += [
+        span("api", "cudaLaunchKernel", 0.02, 50.5, launch=2, **first),
+        span("kernel", "new", 50.5, 0.1, launch=2, **first),
+    ]
+    entries = entries_of(spans, {})
+    assert (
+        wall_by("kernel", entries)["kernel1"] == pytest.approx(50, abs=0.1)
+        and sum(each.syncs for each in entries) == 1
+    )
+
+
+def test_python_that_is_spread_over_many_functions_is_not_put_on_one():
+    lines = [span("line", "stmt:1", at, 1, via=f"f{at} in library.py") for at in range(9)]
+    entries = entries_of([span("call", "call", 0, 9), *lines], {})
+    assert max(wall_by("via", entries).values()) == pytest.approx(1, abs=0.02)
+    assert difference.rows_of(entries, [])[0].top.via is None
 
 
 def test_calls_that_waited_for_a_cpu_stay_out_of_the_account():
@@ -200,5 +265,5 @@ def test_calls_that_waited_for_a_cpu_stay_out_of_the_account():
         ]
 
     mixed, crowded = window(0, 4, 0, 4), window(0, 4, 4, 4)
-    assert tracing._kinds(mixed, mixed) == {6: "steady"} and not tracing._is_worth_repeating(mixed)
-    assert tracing._is_worth_repeating(crowded) and set(tracing._kinds(crowded, crowded)) == {5, 6, 7}
+    assert tracing._kinds(mixed, mixed) == {6: "steady"}
+    assert set(tracing._kinds(crowded, crowded)) == {5, 6, 7}

@@ -7,8 +7,8 @@ import pytest
 from helpers import SMALL, by, script_cards, spans_of
 from scripted import CARDS
 
-from gpuexp.reporting.doctor import examine
 from gpuexp.model.machine import Calibration, Host, Machine, Software
+from gpuexp.reporting.doctor import examine
 from gpuexp.system import cgroup
 from gpuexp.system.builds import build_lacks
 

@@ -1,16 +1,17 @@
 import math
+import re
 import shutil
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from helpers import REFERENCE, by, planned, samples_of, without_traces
+from helpers import REFERENCE, by, plain, samples_of, without_traces
+from made_up import MS, Made, stored
 
 import gpuexp
+from gpuexp.analysis import noise
 from gpuexp.analysis.compare import ratios
-from gpuexp.analysis.compare.doubts import why_inconclusive
-from gpuexp.analysis.compare.ratios import Estimate
-from gpuexp.analysis.thresholds import THRESHOLD
+from gpuexp.analysis.noise import Estimate, Ratio
 from gpuexp.model.machine import Hardware
 from gpuexp.model.point import Point
 from gpuexp.model.result import Result, Timing
@@ -62,7 +63,9 @@ def test_a_transfer_that_fills_the_link_gets_little_allowance_for_the_host():
             next(each for each in run.results if wanted.items() <= each.point.values.items() and each.blocks)
             for run in gpuexp.load(REFERENCE / "h2d_copy").stored
         ]
-        across, within = (ratios.unpaired(*sides, "wall", across_runs=each).error for each in (True, False))
+        across, within = (
+            ratios.unpaired(sides[:1], sides[1:], "wall", across_runs=each).error for each in (True, False)
+        )
         return math.sqrt(across**2 - within**2)
 
     assert allowance(pinned=True) < 0.02 and allowance(pinned=False) > 0.05
@@ -74,8 +77,8 @@ def verdict_across_runs(*sides):
         wall = Timing(geomean_ns=np.exp(logs.mean()), spread=logs.std(ddof=1))
         return Result(Point({}), {"wall": wall}, Hardware(cpu_name=cpu), processes=5, host_loop_ns=loop_ns)
 
-    estimate = ratios.unpaired(*(point(*side) for side in sides), "wall", across_runs=True)
-    return ratios.verdict(estimate, *ratios.intervals([estimate])[0], THRESHOLD)
+    estimate = ratios.unpaired(*([point(*side)] for side in sides), "wall", across_runs=True)
+    return noise.judge([estimate], 0.05)[0].verdict
 
 
 def test_a_slow_spell_of_the_host_is_not_taken_for_a_difference_between_runs():
@@ -101,7 +104,7 @@ def test_along_an_axis_with_either_baseline_and_fail_on(work):
 
 def test_a_partial_run_says_so_and_few_processes_give_no_verdict(work):
     folder = Folder(shutil.copytree(REFERENCE / "conv_neighbors/H200", work.path / "run"))
-    for file in folder.piece_files()[0][2:]:
+    for file in folder.trial_files()[0][2:]:
         file.unlink()
     Writer(folder, *folder.read_plan()).write_tables()
     assert {each.verdict for each in gpuexp.compare("run", by="variant")} == {"inconclusive"}
@@ -147,6 +150,10 @@ def test_what_cannot_be_compared(work, words, expected):
     assert expected in work.cli("compare", *words, status=2).stderr
 
 
+def intervals(estimates):
+    return [(each.low, each.high) for each in noise.judge(estimates, 0)]
+
+
 def simulated(generator, shift):
     logs = generator.normal(shift, 0.1, 5)
     return Estimate(logs.mean(), logs.std(ddof=1) / math.sqrt(5), 4, 5)
@@ -154,14 +161,11 @@ def simulated(generator, shift):
 
 def test_one_interval_covers_95_percent_and_many_rarely_give_any_false_verdict():
     generator = np.random.default_rng(0)
-    alone = [ratios.intervals([simulated(generator, 0)])[0] for _ in range(2000)]
+    alone = [intervals([simulated(generator, 0)])[0] for _ in range(2000)]
     assert np.mean([low < 1 < high for low, high in alone]) == pytest.approx(0.95, abs=0.015)
-    tables = [ratios.intervals([simulated(generator, 0) for _ in range(50)]) for _ in range(200)]
+    tables = [intervals([simulated(generator, 0) for _ in range(50)]) for _ in range(200)]
     assert np.mean([any(low > 1 or high < 1 for low, high in table) for table in tables]) < 0.09
-    assert (
-        np.mean([low > 1 for low, _ in ratios.intervals([simulated(generator, 0.5) for _ in range(1000)])])
-        > 0.99
-    )
+    assert np.mean([low > 1 for low, _ in intervals([simulated(generator, 0.5) for _ in range(1000)])]) > 0.99
 
 
 def test_equal_points_are_the_same_in_a_large_table_too_and_those_at_the_threshold_rarely():
@@ -169,8 +173,7 @@ def test_equal_points_are_the_same_in_a_large_table_too_and_those_at_the_thresho
 
     def verdicts(shift, threshold):
         table = [simulated(generator, shift) for _ in range(50)]
-        ends = ratios.intervals(table, threshold)
-        return [ratios.verdict(each, *own, threshold) for each, own in zip(table, ends, strict=True)]
+        return [each.verdict for each in noise.judge(table, threshold)]
 
     equal = np.array([verdicts(0, 0.3) for _ in range(200)])
     assert np.mean(equal == "same") > 0.9 and set(equal.flat) <= {"same", "inconclusive"}
@@ -190,13 +193,22 @@ def test_equal_points_are_the_same_in_a_large_table_too_and_those_at_the_thresho
     ],
 )
 def test_verdicts(ratio, low, high, processes, verdict):
-    assert ratios.verdict(Estimate(math.log(ratio), 0, 1, processes), low, high, 0.05) == verdict
+    assert Ratio(Estimate(math.log(ratio), 0, 1, processes), low, high, 0.05).verdict == verdict
 
 
-def test_the_precision_that_is_advised_for_a_wide_interval_can_be_asked_for(work):
-    estimate = Estimate(math.log(9.5), 0.6, 2, 3)
-    reason = why_inconclusive(estimate, *ratios.intervals([estimate])[0], THRESHOLD, across_runs=False)
-    assert reason.endswith("as with precision=50%") and planned("stmt=1", reason.split()[-1])
+def test_the_number_of_processes_that_is_advised_mostly_decides_it(tmp_path):
+    def compared(name, processes, seed):
+        sides = Made({"variant": "a"}), Made({"variant": "b"}, 1.3 * MS)
+        run = stored(tmp_path / f"{name}{seed}", *sides, processes=processes, calls=20, noise=0.1, seed=seed)
+        return gpuexp.compare(run, by="variant")[0]
+
+    advised = [
+        re.findall(r"processes=(\d+) would", compared("few", 3, seed).reason or "") for seed in range(12)
+    ]
+    verdicts = [
+        compared("more", int(each[0]), 100 + seed).verdict for seed, each in enumerate(advised) if each
+    ]
+    assert len(verdicts) >= 5 and verdicts.count("slower") > len(verdicts) / 2
 
 
 def test_queued_work_is_not_booked_to_the_host():
@@ -209,11 +221,11 @@ def test_queued_work_is_not_booked_to_the_host():
     assert behind["after"] is None and 0 < behind["both"] < 1e6
 
 
-def test_device_times_from_different_streams_are_pointed_out(work):
+def test_device_times_that_an_older_run_took_on_another_stream_are_named_as_a_difference(work):
     shutil.copytree(REFERENCE / "conv_neighbors/H200", "run")
-    assert "quickest" not in work.cli("compare", "run", "--by", "variant").stdout
     points = pq.read_table("run/points.parquet")
-    streams = ["quickest" if name == "pipeline" else "own" for name in points["variant"].to_pylist()]
     at = points.schema.get_field_index("device_stream")
-    pq.write_table(points.set_column(at, "device_stream", [streams]), "run/points.parquet")
-    assert "In 1 comparison: device times from" in work.cli("compare", "run", "--by", "variant").stdout
+    pq.write_table(points.set_column(at, "device_stream", [["quickest"] * len(points)]), "run/points.parquet")
+    assert "device_stream own → quickest" in plain(
+        work.cli("compare", REFERENCE / "conv_neighbors/H200", "run").stdout
+    )

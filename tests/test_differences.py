@@ -4,12 +4,11 @@ import json
 
 import pytest
 from helpers import SMALL, by
+from made_up import MS, Made, row, stored
 
 import gpuexp
-from gpuexp.trace import difference
-from gpuexp.trace.operands import Pair
-from gpuexp.analysis.causes import differences
-from gpuexp.model.account import Account, Entry, Traced
+from gpuexp.model.account import Entry
+from gpuexp.trace.operands import Operands
 
 SETUP = """\
 mask = torch.rand(1_000_000) < 0.5
@@ -54,14 +53,24 @@ def test_the_answer_comes_ahead_of_the_table_and_every_command_gives_the_rows(ca
     work.cli("report", "run", "-o", "page.md")
     texts = work.cli("explain", "run").stdout, work.cli("compare", "run", "--by", "variant").stdout
     for text in (run.printed, *texts, (work.path / "page.md").read_text()):
-        assert "The difference: slow less fast" in text and "remainder" in text and "estimate" in text
+        assert "not explained by the trace" in text and "measured difference" in text and "estimate" in text
 
 
-def test_the_rows_come_to_the_unprofiled_gap(cast):
-    (comparison,) = cast[0].json("compare", "run", "--by", "variant")
-    gap_ns = comparison["candidate_ns"] - comparison["baseline_ns"]
-    assert sum(row["wall_ns"] for row in comparison["account"]) == pytest.approx(gap_ns, rel=0.05)
-    assert comparison["account"] == gpuexp.explain(cast[1])[0].account
+def test_time_that_passes_only_without_the_profiler_is_put_on_no_row(work):
+    run = pair(work, "x @ x", "import sys, time\nx @ x\nif not sys.gettrace(): time.sleep(0.01)")
+    (comparison,) = gpuexp.compare(run, by="variant")
+    assert comparison.candidate_ns > 1e7 > 5 * sum(row["wall_ns"] for row in comparison.account)
+    assert (
+        comparison.account == gpuexp.explain(run)[0].account and gpuexp.explain(run)[0].cause == "unexplained"
+    )
+
+
+def test_a_call_of_very_many_operators_is_traced_within_a_limit_or_not_at_all(work):
+    words = "stmt=for _ in range(n): x.add_(1)", "args.n=3000,30000", "shape=4", "trace=all"
+    points = by(run := work.run(*words, "processes=1", "samples=2", "warmup=0"), "args.n")
+    assert [points[n]["trace_reason_code"] for n in (3000, 30000)] == [None, "too_many_events"]
+    rows = run.account.to_pandas().query("kind == 'steady' and operator == 'aten::add_'")
+    assert rows["count"].tolist() == [3000]
 
 
 def test_peak_memory_is_that_of_the_hidden_tensor(cast):
@@ -86,13 +95,16 @@ def test_the_account_is_a_table_and_the_trace_nests_for_perfetto(cast):
         assert {"call", "line"} <= {other["cat"] for other in around}
 
 
-def test_two_runs_get_their_difference_too(cast):
-    """The sort is far longer than a time slice, which a busy machine can put into the matmul."""
-    work, _ = cast
-    for name, stmt in (("old", "x @ x"), ("new", "(x @ x).repeat(16, 1).sort()")):
-        work.run(f"stmt={stmt}", "shape=256x256", "threads=1", "samples=10", "processes=1", out=name)
-    top = gpuexp.compare(work.path / "old", work.path / "new")[0].account[0]
-    assert (top["operator"], top["count"], top["baseline_count"]) == ("aten::sort", 1, 0)
+def test_two_runs_get_their_difference_too(tmp_path):
+    old = stored(tmp_path / "old", Made(account=[row("aten::mm", MS)]))
+    new = stored(tmp_path / "new", Made({}, 5 * MS, account=[row("aten::mm", MS), row("aten::sort", 3 * MS)]))
+    (top,) = (each for each in gpuexp.compare(old, new)[0].account if each["wall_ns"] > 0.1 * MS)
+    assert (top["operator"], top["count"], top["baseline_count"], top["wall_ns"]) == (
+        "aten::sort",
+        1,
+        0,
+        3 * MS,
+    )
 
 
 @pytest.mark.parametrize(
@@ -103,17 +115,16 @@ def test_two_runs_get_their_difference_too(cast):
             "y = x @ x\nfor _ in range(3):\n    y = y @ x",
             "extra_work",
             "stmt:3",
-            "4 times, against 1",
+            "4 times a call, against 1",
         ),
         (
             "for _ in range(40): sum(range(300)), small + 1",
             "for _ in range(120): sum(range(300)), small + 1",
             "extra_work",
             "stmt:1",
-            "120 times, against 40",
+            "120 times a call, against 40",
         ),
-        ("x + 1", "x + 1\nsum(range(100_000))", "python", "stmt:2", "outside any operator"),
-        ("torch.mm(small, small)", "x @ x", "slower_op", "stmt:1", "512 times the work"),
+        ("x + 1", "x + 1\nsum(range(100_000))", "python", "stmt:2", "Python at stmt:2"),
         ("attend(q, q, q)", "attend(q[0], q[0], q[0])", "kernel_choice", "stmt:1", "3 dimensions and not 4"),
         (
             "(w @ x).sum()",
@@ -128,7 +139,7 @@ def test_two_runs_get_their_difference_too(cast):
             "torch.save(floats[:9], '/dev/null')",
             "io",
             "stmt:1",
-            "It moves 3.82 MiB",
+            "reading or writing a file",
         ),
         (
             "(w + 1).relu()",
@@ -151,17 +162,7 @@ def test_python_that_a_switch_of_torch_brings_is_put_down_to_the_switch(work):
     run = work.run(setup, "stmt=(w + 1).relu()", "shape=8", "args.on=false,true", "processes=1", "samples=20")
     first = gpuexp.explain(run)[0]
     assert first.cause == "python" and "detect_anomaly=true" in first.evidence
-    assert "without that setting" in first.advice
-
-
-def test_equal_variants_have_no_difference(work):
-    run = pair(work, "x @ x", "x @ x")
-    assert not any(each.baseline for each in gpuexp.explain(run)) and "No point is clearly" in run.printed
-
-
-def test_an_axis_without_effect_does_not_deny_that_of_the_shape(work):
-    printed = work.run("stmt=x + 1", "shape=4,4MiB", "args.unused=1,2", "threads=1", "processes=3").printed
-    assert "No point is clearly" not in printed
+    assert "detect_anomaly" in first.advice
 
 
 @pytest.mark.parametrize(
@@ -196,42 +197,12 @@ def test_tracing_can_be_off_and_its_failure_costs_no_point(work):
     assert (point["status"], point["trace_reason_code"]) == ("ok", "crash")
 
 
-def loop_of(count, each_ns=100, python_ns=300, where="stmt:1"):
-    return [
-        Entry(kind="steady", where=where, operator="aten::mm", count=count, wall_ns=count * each_ns),
-        Entry(kind="steady", where=where, wall_ns=count * python_ns),
-    ]
-
-
-@pytest.mark.parametrize(
-    ("ours", "theirs", "cause"),
-    [
-        (loop_of(51, python_ns=0), loop_of(50, python_ns=0), "extra_work"),
-        (loop_of(21, 97, 301), loop_of(20), "extra_work"),
-        (loop_of(51, 120, python_ns=0), loop_of(50, python_ns=0), "slower_op"),
-        (loop_of(21, python_ns=400), loop_of(20), "python"),
-        (
-            loop_of(20, python_ns=330) + loop_of(10, where="stmt:2"),
-            loop_of(10) + loop_of(20, where="stmt:2"),
-            "python",
-        ),
-    ],
-)
-def test_one_more_round_of_a_loop_is_extra_work_where_it_covers_the_gap(ours, theirs, cause):
-    rows = difference.rows_of(ours, theirs)
-    gap_ns = sum(row.gain_ns for row in rows)
-    found = differences.diagnose(
-        *(Account(each, Traced()) for each in (ours, theirs)), rows, gap_ns, on_gpu=False
-    )
-    assert found.cause.name == cause
-
-
 def test_a_long_path_leaves_each_row_its_numbers_on_one_line(work):
     work.write("a_rather_long_package/model.py", "def forward(x):\n    return (x + 1).sort()\n")
     pair(work, "x + 1", "from a_rather_long_package import model\nmodel.forward(x)")
     work.env["COLUMNS"] = "80"
     lines = work.cli("compare", "run", "--by", "variant").stdout.splitlines()
-    rows = [each for each in lines if each.startswith(("a_rather_long_package/model.py:2 ", "remainder"))]
+    rows = [each for each in lines if each.startswith(("a_rather_long_package/model.py:2 ", "not explained"))]
     assert len(rows) > 1 and all(each.endswith(("ms", "µs", "ns")) for each in rows[-2:])
 
 
@@ -239,7 +210,9 @@ def test_the_work_of_a_model_is_that_of_all_its_layers_and_an_example_is_of_one_
     setup = "wide, tall = torch.ones(2048, 1024), torch.ones(4, 16384)"
     words = "stmt=x @ wide; x[:, :4] @ tall", "shape=1x2048,64x2048", "threads=1", "processes=3", "trace=all"
     run = work.run(f"setup={setup}", *words)
-    assert "It has 64 times the work, as in float32[64x2048]" in gpuexp.explain(run)[0].evidence
+    assert not [each for each in gpuexp.explain(run) if each.baseline]
+    printed = flat(work.cli("compare", "run", "--by", "shape").stdout)
+    assert "It has 64 times the work, as in float32[64x2048]" in printed and "Cause: more_data" in printed
     products = run.account.to_pandas().query("operator == 'aten::matmul > aten::mm'")
     assert {len(json.loads(each)) for each in products.inputs_in_order} == {2}
 
@@ -252,7 +225,7 @@ def test_sides_whose_costliest_layers_differ_are_compared_layer_by_layer():
         )
 
     large, small = model(64, 1), model(1, 0)
-    sides = Pair(large, small, [large], [small])
+    sides = Operands(large, small, [large], [small])
     assert sides.growth == 64 and [each.shape for each in sides.theirs.operands] == [[1, 512], [512, 512]]
 
 

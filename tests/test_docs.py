@@ -14,7 +14,8 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
-def test_the_reference_and_the_transcripts_are_current():
+def test_the_reference_and_the_transcripts_are_current(work, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
     current = runpy.run_path(str(ROOT / "scripts/write_docs.py"))["current"]()
     assert [page.name for page, text in current.items() if page.read_text() != text] == [], (
         "run scripts/write_docs.py"

@@ -1,13 +1,9 @@
 """Causes that are planted for real, through the command line."""
 
 import pytest
-from helpers import EditableSamples, by, causes_of, samples_of
+from helpers import by, causes_of, samples_of
 
 import gpuexp
-from gpuexp.analysis import detect
-from gpuexp.analysis.findings.attribution import attribute, findings_of
-from gpuexp.analysis.series import series_of
-from gpuexp.model.samples import Sample
 
 PLANTED = """
 grid: {threads: 1, shape: 64}
@@ -50,26 +46,17 @@ def test_a_planted_cause_is_named(planted, variant, cause):
 def test_a_stall_without_evidence_is_unexplained(planted):
     _, _, points, findings = planted
     (finding,) = (each for each in findings if each.variant == "asleep" and each.lost_ns > 3e8)
-    assert (finding.cause, finding.check, finding.covered) == ("unexplained", [], 0)
+    assert (finding.cause, finding.check, finding.covered) == ("unexplained", [], None)
     assert "asleep" in finding.evidence and "gc" not in causes_of(findings, points["asleep"])
-
-
-def test_a_stall_that_lacks_its_reading_does_not_silence_the_others(planted):
-    series = next(each for each in series_of(planted[1].only()) if each.point.variant == "asleep")
-    series.samples = rows = EditableSamples(series.samples)
-    rows[Sample.thread_cpu_ns][rows[Sample.wall_ns].argmax()] = float("nan")
-    found = findings_of(series, attribute(series, detect.spikes(series)))
-    assert any("the thread was asleep" in each.evidence for each in found)
 
 
 def test_a_finding_gives_the_count_the_period_the_share_and_the_test(planted):
     work, run, _, findings = planted
     finding = next(each for each in findings if each.cause == "gc")
+    assert finding.evidence.startswith("12 of 606 calls took") and "every 50 calls" in finding.evidence
     assert (
-        finding.evidence.startswith("12 of 606 calls, warm-up included, took")
-        and "one every 50 calls" in finding.evidence
+        "a full collection" in finding.evidence and finding.covered > 0.9 and finding.check == ["gc=frozen"]
     )
-    assert "generation-2" in finding.evidence and finding.covered > 0.9 and finding.check == ["gc=frozen"]
     assert work.json("explain", "run") == [vars(each) for each in findings]
     assert f"1. {findings[0].cause}:" in run.printed and "What to do:" in work.cli("explain", "run").stdout
 
@@ -104,7 +91,7 @@ def test_confirm_runs_the_control_and_stores_its_verdicts(work):
     assert (findings[0]["cause"], findings[0]["status"]) == (
         "gc",
         "confirmed",
-    ) and "With gc=frozen" in findings[0]["effect"]
+    ) and "with gc=frozen" in findings[0]["effect"]
     assert work.json("explain", "controls") == findings
     assert {"enabled", "frozen"} == set(gpuexp.load("controls").points["gc"].to_pylist())
 
@@ -118,3 +105,35 @@ def test_a_control_that_changes_nothing_rules_the_cause_out(work):
     work.run("op=slow:make", "layout=strided", "samples=10", "processes=3")
     statuses = {each.cause: each.status for each in gpuexp.explain("run", confirm=True)}
     assert statuses["slow_copy"] == "ruled_out"
+
+
+def test_a_slow_call_keeps_its_evidence_where_values_are_slow_to_free(work):
+    setup = "import mmap; values = torch.rand(8000)"
+    stmt = "if i % 400 == 399: mmap.mmap(-1, 2**24).write(bytes(2**24))\nvalues.tolist()"
+    run = work.run(f"setup={setup}", f"stmt={stmt}", "processes=1", "warmup=2", "samples=4000", "trace=off")
+    stalls = samples_of(run, by(run, "op")["snippet"]).query("seq % 400 == 399")
+    assert (stalls.minor_faults > 0).mean() >= 0.7
+
+
+def test_the_waits_of_unrelated_threads_are_not_the_calls(work):
+    setup = """setup=import hashlib, os, threading, time
+def work():
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    while True: hashlib.sha256(bytes(2**23)).digest()
+for _ in range(3): threading.Thread(target=work, daemon=True).start()"""
+    words = (
+        "stmt=if i % 50 == 25: time.sleep(0.1)",
+        "threads=1",
+        "processes=2",
+        "warmup=2",
+        "samples=100",
+        "trace=off",
+    )
+    assert gpuexp.explain(work.run(setup, *words))[0].cause == "unexplained"
+
+
+def test_more_threads_than_cpus_are_named(work):
+    setup = "setup=import os; os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})"
+    words = "stmt=for _ in range(20): x + x", "shape=256KiB", "threads=1,8", "processes=3", "samples=10"
+    first = gpuexp.explain(work.run(setup, *words))[0]
+    assert (first.cause, first.where, first.check) == ("preempted", "stmt:1", ["threads=1"])

@@ -30,6 +30,7 @@ def test_each_worker_has_another_heap_and_the_sides_start_first_in_turn(work):
 
 
 @pytest.mark.fresh
+@pytest.mark.fresh
 def test_sides_with_interpreters_of_their_own_get_a_new_one_for_each_process(work):
     assert len(set(logged(work, "hash('seed')", "env.SIDE=a,b", "processes=2"))) == 4
 

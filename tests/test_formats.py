@@ -12,13 +12,13 @@ from helpers import DATA, SMALL, by
 import gpuexp
 from gpuexp.model.machine import Hardware
 from gpuexp.model.outcome import Outcome
-from gpuexp.model.plan import Piece
+from gpuexp.model.plan import Trial
 from gpuexp.model.samples import NULL, WIDTH, Sample
 from gpuexp.model.sink import Origin, PointSamples
 from gpuexp.store import schema
 from gpuexp.store.folder import Folder
-from gpuexp.store.pieces import FolderSink, read_footer
 from gpuexp.store.summaries import Summaries
+from gpuexp.store.trials import FolderSink, read_footer
 
 FORMAT_1 = DATA / "format_1"
 FORMAT_2 = DATA / "format_2"
@@ -67,7 +67,7 @@ def test_every_cell_of_a_released_run_is_read_and_follows_from_its_samples(path)
         assert getattr(run, name).select(stored.column_names).equals(stored)
     folder = Folder(path)
     for name, rebuilt in zip(
-        ("points", "kernels"), Summaries(folder, *folder.read_plan()).build(folder.piece_files()), strict=True
+        ("points", "kernels"), Summaries(folder, *folder.read_plan()).build(folder.trial_files()), strict=True
     ):
         stored = pq.read_table(path / f"{name}.parquet")
         assert rebuilt.select(stored.column_names).to_pylist() == [
@@ -208,7 +208,7 @@ def test_a_sink_stores_rows_without_a_plan(work):
     calls[:, Sample.phase], calls[:, Sample.wall_ns] = (0, 2), (900, 300)
     share = PointSamples(0, "step", "cpu", Outcome(stages=["forward"]), {"forward": calls})
     FolderSink(folder, "mine").add(
-        Piece(0, 3), [share], origin := Origin(Hardware(cpu_name="here"), "inline")
+        Trial(0, 3), [share], origin := Origin(Hardware(cpu_name="here"), "inline")
     )
     (file,) = folder.samples.iterdir()
     table = pq.read_table(file, columns=["run_id", "stage", "process", "phase", "wall_ns", "gc_ns"])

@@ -60,7 +60,7 @@ def test_the_ci_recipe_fails_with_the_line_and_leaves_the_repository_alone(histo
     git(work, "checkout", "notes")
     assert (
         done.stdout.splitlines()[1].startswith("FAILED: rev=. is")
-        and "The difference: rev=. less" in done.stdout
+        and "Where rev=. loses time to" in done.stdout
     )
     assert "src/mypkg/__init__.py:4" in done.stdout and "| slower |" in (work.path / "summary.md").read_text()
     points = by(gpuexp.load(work.path / "run"), "rev")
@@ -110,7 +110,8 @@ def test_the_upgrade_recipe_names_the_versions_that_differ(work):
     info.rename(site / "numpy-1.0.dist-info")
     work.write(site / "gpuexp/__init__.py", "raise SystemExit('another gpuexp')")
     work.write(
-        "conf/sweep/mine.yaml", "grid: {stmt: x + 1, shape: 4}\nbudget: 10ms\nmax_time: 1s\ntrace: off"
+        "conf/sweep/mine.yaml",
+        "grid: {stmt: x + 1, shape: 4}\nbudget: 10ms\nprocesses: 2\nmax_time: 1s\ntrace: off",
     )
     done = shell(work, recipe("Did the upgrade slow us down?"))
     assert f"numpy_version 1.0 → {version}" in done.stdout, done.stdout + done.stderr
@@ -145,7 +146,7 @@ def test_only_the_points_that_need_them_get_more_processes_and_disagreement_is_s
     two = work.run(*words, "processes=2", out="two")
     calls = samples_of(two, by(two, "args.noisy")[1], phase="steady")
     low, high = sorted(calls.groupby("process").wall_ns.median())
-    said = f"args.noisy=1: the processes disagree, at {time_text(low)} and {time_text(high)}"
+    said = f"*{time_text(low)}–{time_text(high)}"
     assert said in plain(two.printed) and low < 1e6 < 3e6 <= high
 
 

@@ -12,25 +12,21 @@ from helpers import ROOT
 
 import gpuexp
 
-TINY = ["+sweep=h2d_copy", "shape=4KiB", "processes=1", "samples=2"]
+TINY = ["+sweep=h2d_copy", "shape=4KiB", "processes=1", "samples=2", "trace=off"]
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_main_sweep_runs_from_an_install(work, tmp_path, source):
+def test_the_main_sweep_runs_from_an_install(work, tmp_path):
+    """pip builds a wheel of what git tracks, so this covers both ways to install."""
     copy = tmp_path / "copy"
     shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "outputs", "__pycache__"))
     pip = [sys.executable, "-m", "pip", "--quiet"]
-    if source == "git":
-        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        for command in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "copy"]):
-            subprocess.run(["git", *command], cwd=copy, check=True)
-        target = f"git+{copy.as_uri()}"
-    else:
-        subprocess.run([*pip, "wheel", "--no-deps", "-w", tmp_path, copy], check=True)
-        (target,) = tmp_path.glob("*.whl")
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for command in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "copy"]):
+        subprocess.run(["git", *command], cwd=copy, check=True)
+    target = f"git+{copy.as_uri()}"
     venv.create(tmp_path / "env")
     python = tmp_path / "env/bin/python"
-    subprocess.run([*pip, "--python", python, "install", "--no-deps", target], check=True)
+    subprocess.run([*pip, "--python", python, "install", "--no-deps", "--no-compile", target], check=True)
     shutil.rmtree(copy)
     # A folder named in a .pth file is not searched for more of them, so the editable install stays out.
     (site,) = (tmp_path / "env/lib").glob("*/site-packages")

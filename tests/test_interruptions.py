@@ -5,6 +5,7 @@ import random
 import resource
 import signal
 import time
+from functools import partial
 
 import pytest
 from helpers import ROOT, script_cards, spans_of
@@ -17,7 +18,7 @@ spec = importlib.util.spec_from_file_location("faults", ROOT / "benchmarks" / "f
 faults = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(faults)
 
-SLOW = ("op=noop", "gap=50ms", "samples=10", "warmup=0", "processes=4")
+SLOW = ("op=noop", "gap=50ms", "samples=10", "warmup=0", "processes=4", "trace=off")
 
 
 def wait_for(condition):
@@ -27,15 +28,17 @@ def wait_for(condition):
         time.sleep(0.02)
 
 
-def has_a_piece(work):
+def has_a_trial(work):
     return lambda: any(work.path.glob("run/samples/*"))
 
 
-def test_seeded_kills_lose_and_double_nothing(work):
+def test_seeded_kills_lose_and_double_nothing(work, monkeypatch):
+    monkeypatch.setattr(faults, "SWEEP", (*faults.SWEEP, "op=add", "shape=64", "trace=off"))
     expected, seconds = faults.unbroken(work.path / "whole")
     moments, left_partial = random.Random(1), 0
-    for number, fault in enumerate(faults.FAULTS):
-        counts = faults.trial(work.path / str(number), fault, moments.uniform(0.1, 0.6) * seconds, expected)
+    for number, fault in enumerate(("SIGKILL", "SIGINT", "SIGKILL of a worker")):  # the next test has SIGTERM
+        delay_s = moments.uniform(0.1, 0.4) * seconds
+        counts = faults.trial(work.path / str(number), fault, delay_s, expected, partial(work.cli, "resume"))
         assert [counts[name] for name in ("lost", "doubled", "left", "errors")] == [0, 0, 0, 0], fault
         left_partial += counts["partial"]
     assert left_partial, "no kill came before the run's end"
@@ -44,7 +47,7 @@ def test_seeded_kills_lose_and_double_nothing(work):
 def test_an_interrupted_run_says_so_and_resume_guards_it(work):
     module = work.write("mine.py", "def make(ctx):\n    return lambda: 1\n")
     process = work.start(*SLOW, "op=mine:make", "out=run")
-    wait_for(has_a_piece(work))
+    wait_for(has_a_trial(work))
     process.send_signal(signal.SIGSTOP)
     assert "still being written" in work.cli("resume", "run", status=2).stderr
     process.send_signal(signal.SIGTERM)
@@ -85,15 +88,13 @@ def test_a_write_that_fails_keeps_what_was_finished(work):
     assert gpuexp.load("run").points["processes"].to_pylist() == [2, 2]
 
 
-@pytest.mark.parametrize("cards", [None, "L40"])
-def test_shards_make_one_run_and_never_share_a_device(work, cards):
-    if cards:
-        script_cards(work, cards)
+def test_shards_make_one_run_and_never_share_a_device(work):
+    script_cards(work, "L40")
     run = work.run(
         *SLOW, "processes=2", "threads=1,2", "shards=2", "hydra/launcher=submitit_local", out="à l'écart"
     )
     assert run.points["n"].to_pylist() == [20, 20] and set(run.machine["shards"]) == {"0", "1"}
-    assert run.points["gpu_name"].to_pylist() == [cards and "NVIDIA L40"] * 2
+    assert run.points["gpu_name"].to_pylist() == ["NVIDIA L40"] * 2
     spans = spans_of(run, "point_id")
     assert all(earlier[1] < later[0] for earlier, later in itertools.pairwise(spans))
 
@@ -102,7 +103,7 @@ def test_a_requeued_shard_goes_on_and_redoes_only_a_group_begun_on_other_hardwar
     script_cards(work, "L20")
     work.run(*SLOW, "gap=0", "processes=2", "threads=1,2", "hydra/launcher=submitit_local")
     kept = {file: file.read_bytes() for file in work.path.glob("run/samples/g00000-*")}
-    # What a job that was killed just before its last piece leaves behind.
+    # What a job that was killed just before its last trial leaves behind.
     (work.path / "run/samples/g00001-p001.parquet").unlink()
     folder = Folder(work.path / "run")
     Writer(folder, *folder.read_plan()).write_tables()
@@ -123,6 +124,6 @@ def test_shards_on_different_cards_of_one_host_take_turns_unless_asked(work, par
     if parallel:  # one shard may start much later than the other
         meet = "import glob, os, time\nopen(f'{os.getpid()}.here', 'w').close()\n"
         meet += "while len(glob.glob('*.here')) < 2: time.sleep(0.05)"
-        words += (f"setup={meet}", "stmt=pass", "trace=off")
+        words += (f"setup={meet}", "stmt=pass")
     first, second = spans_of(work.run(*SLOW[parallel:], *words, "hydra/launcher=submitit_local"), "device")
     assert (second[0] < first[1]) == parallel

@@ -6,13 +6,11 @@ import os
 import subprocess
 import sys
 
-import psutil
 import pytest
 from helpers import SMALL, by, plain, script_cards, small_environment
 
 import gpuexp
 from gpuexp.model.harmless import is_harmless
-from gpuexp.runner import keeper
 
 SPINNER = """\
 import os, subprocess, threading, time
@@ -21,13 +19,6 @@ def spin():
         while True: print(time.time_ns(), file=file); time.sleep(0.001)
 threading.Thread(target=spin, daemon=True).start()
 subprocess.Popen(["sh", "-c", "while sleep 0.001; do date +%s%N >> spins; done"])
-"""
-AUDIT = """\
-import sys
-def note(event, arguments):
-    if event == "import" and arguments[0] in ("scipy.linalg._misc", "torch._dynamo.eval_frame"):
-        print(arguments[0].rpartition(".")[0], file=open("log", "a", 1))
-if "gpuexp.worker.server" in " ".join(sys.orig_argv): sys.addaudithook(note)
 """
 CHECK = "assert (os.environ.get('FAST'), os.path.basename(os.getcwd()), torch.mm.__name__) == expected"
 
@@ -212,44 +203,6 @@ def test_a_library_that_the_setup_imports_is_loaded_once_for_later_workers_unles
     assert found == {"plain": ["False", "True"], "no": ["False", "False"]}
 
 
-@pytest.mark.parametrize(
-    ("free_gib", "isolation", "expected"),
-    [
-        ("40", "shared", "opening opening open open setup setup"),
-        ("1", "shared", "opening open setup opening open setup"),
-        ("40", "point", "setup setup"),
-    ],
-)
-def test_later_workers_open_the_card_side_by_side_if_it_has_room(work, free_gib, isolation, expected):
-    script_cards(work, "L40", SCRIPTED_STARTS="log", SCRIPTED_FREE_GIB=free_gib)
-    words = "setup=print('setup', file=open('log', 'a', 1))", "stmt=pass", f"isolation={isolation}"
-    work.run(*words, *SMALL, "processes=3", "trace=off", "clocks=wall")
-    assert (work.path / "log").read_text().partition("setup")[2].split() == expected.split()
-
-
-def log_imports(work):
-    work.write("hooks/sitecustomize.py", AUDIT)
-    work.import_from("hooks")
-
-
-def test_the_compiler_that_an_optimizer_imports_is_loaded_once(work):
-    log_imports(work)
-    setup = "setup=optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)], 1)"
-    work.run(setup, "stmt=optimizer.step()", *SMALL, "processes=2", "trace=off")
-    assert (work.path / "log").read_text().split() == ["torch._dynamo"]
-
-
-def test_libraries_that_setups_begin_with_are_loaded_once_and_the_users_own_modules_never_ahead(work):
-    work.write("own.py", "print('own', file=open('log', 'a', 1))")
-    log_imports(work)
-    # SciPy and Arrow start threads, which a fork can do without.
-    setup = "setup=from scipy import linalg; import pyarrow, own"
-    stmt = "stmt=linalg.det(np.eye(300) @ np.eye(300)), pyarrow.array([n]).sum()"
-    run = work.run(setup, stmt, "args.n=1,2", *SMALL, "processes=2", "trace=off")
-    assert sorted((work.path / "log").read_text().split()) == ["own"] * 4 + ["scipy.linalg"]
-    assert "scipy" in run.points["packages"][0].as_py()
-
-
 def test_a_working_folder_on_pythonpath_still_wins_over_an_installed_package(work):
     work.write("iniconfig.py", "IS_OWN = True")
     work.import_from(work.path)
@@ -275,15 +228,3 @@ def test_points_are_traced_in_one_worker_only_if_they_were_measured_in_one(work,
     stmt = "stmt=if sys.gettrace(): print(os.getpid(), file=open('log', 'a', 1))"
     work.run(f"setup=import os, sys{more}", stmt, "shape=1,2", *SMALL, "trace=all", "device=cpu")
     assert len(set((work.path / "log").read_text().split())) == tracers
-
-
-@pytest.mark.parametrize(
-    ("word", "is_kept"), [("seed=0", True), ("device=cpu", False), ("isolation=point", False)]
-)
-def test_the_driver_is_kept_open_unless_a_point_may_be_a_cold_start(work, monkeypatch, word, is_kept):
-    note = work.path / "keeper"
-    monkeypatch.setattr(
-        keeper, "_CODE", f"import os; print(os.getpid(), file=open({str(note)!r}, 'w', 1)); input()"
-    )
-    gpuexp.run(["op=noop", *SMALL, "trace=off", word, f"out={work.path / 'run'}"])
-    assert note.exists() == is_kept and not (is_kept and psutil.pid_exists(int(note.read_text())))

@@ -13,9 +13,9 @@ from gpuexp.analysis.compare import fits
 def test_the_link_and_the_host_are_not_credited_to_the_card(work):
     printed = plain(work.cli("compare", REFERENCE / "h2d_copy").stdout)
     assert printed.startswith(
-        "h2d_copy against H100 The link: against H100, H200 is 15 to 21% faster at large"
+        "h2d_copy against H100 The PCIe link: against H100, H200 is 1.18 to 1.25 times as fast at large"
     )
-    assert "calls cost 0.99 times as much on the host of H200" in printed and "The card:" not in printed
+    assert "calls take 0.99 times as long on the machine with H200" in printed and "The GPU:" not in printed
     found = {each.point: each for each in gpuexp.compare(REFERENCE / "h2d_copy")}
     large = [each for each in found.values() if each.axes["shape"] == "256MiB" and each.axes["pinned"]]
     assert {(each.bound, each.device_work, each.device_verdict) for each in large} == {
@@ -26,7 +26,9 @@ def test_the_link_and_the_host_are_not_credited_to_the_card(work):
 
 def test_the_card_sweep_tells_the_faster_memory_from_the_equal_arithmetic(work):
     printed = plain(work.cli("compare", REFERENCE / "card").stdout)
-    assert printed.startswith("card against H100 The card: against H100, H200 is 29% faster at memory")
+    assert printed.startswith(
+        "card against H100 The GPU: against H100, H200 is 1.41 to 1.42 times as fast at memory"
+    )
     found = gpuexp.compare(REFERENCE / "card")
     assert {each.device_verdict for each in found if each.bound == "compute" and "matmul" in each.point} == {
         "same"
@@ -36,14 +38,14 @@ def test_the_card_sweep_tells_the_faster_memory_from_the_equal_arithmetic(work):
 
 def test_an_effect_that_differs_in_host_bound_code_is_not_put_down_to_the_cards(work):
     printed = plain(work.cli("compare", REFERENCE / "h2d_spikes").stdout)
-    assert "contiguous over layout=strided" in printed and "it is the hosts that differ" in printed
-    assert "hosts that differ" not in plain(work.cli("compare", REFERENCE / "async_sum").stdout)
+    assert "contiguous over layout=strided" in printed and "it is the CPUs that differ" in printed
+    assert "CPUs that differ" not in plain(work.cli("compare", REFERENCE / "async_sum").stdout)
 
 
 def test_blocking_points_without_a_trace_are_counted_with_the_remedy(work):
     untraced = without_traces(REFERENCE / "async_sum/H200", work.path / "run")
     printed = work.cli("compare", REFERENCE / "async_sum/H100", untraced).stdout
-    assert "8 points here lack. Run with trace=all" in plain(printed)
+    assert "8 points whose code waits for the GPU. Run with trace=all" in plain(printed)
 
 
 def test_a_device_verdict_stands_where_the_wall_time_has_none():
@@ -143,7 +145,7 @@ def test_the_card_sweep_skips_what_the_machine_lacks_and_opens_with_its_rates(wo
     rows = run.points.to_pylist()
     assert {each["variant"] for each in rows if each["status"] == "skipped"} == {"upload", "download"}
     assert {each["status"] for each in rows} == {"ok", "skipped"}
-    assert "Rates, at best" in run.printed and "TFLOP/s in float32" in plain(run.printed)
+    assert "The best rate" in run.printed and "TFLOP/s in float32" in plain(run.printed)
 
 
 def test_a_snippets_work_is_counted_and_gives_its_bound(work):

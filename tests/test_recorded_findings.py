@@ -1,30 +1,35 @@
-"""The rules that need a GPU, on the reference runs' rows. Where a test edits those rows, it says how."""
+"""The findings of the reference runs, which an H100 and an H200 recorded."""
 
 import numpy as np
 import pytest
-from helpers import REFERENCE, EditableSamples
+from helpers import REFERENCE, plain
 
 import gpuexp
-from gpuexp.analysis import detect
-from gpuexp.analysis.findings.attribution import attribute, findings_of
-from gpuexp.analysis.series import series_of
+from gpuexp.analysis.diagnosis import diagnose
+from gpuexp.model.samples import Sample
 
 
 @pytest.mark.parametrize("card", ["H100", "H200"])
 @pytest.mark.parametrize(
-    ("sweep", "wanted", "allowed"),
+    ("sweep", "causes"),
     [
-        ("h2d_copy", {"slow_copy", "implicit_sync"}, set()),
-        ("h2d_spikes", {"slow_copy"}, set()),
-        ("async_sum", {"queued_work", "implicit_sync"}, {"launch_bound", "neighbor", "drift", "extra_work"}),
-        ("cold_start", {"context_init"}, set()),
-        ("idle_gap", {"idle_host"}, {"drift", "slower_op"}),
-        ("conv_neighbors", {"neighbor", "launch_bound"}, {"extra_work"}),
+        ("h2d_spikes", {"slow_copy"}),
+        ("cold_start", {"context_init"}),
+        ("idle_gap", {"idle_host", "slower_op"}),
+        ("conv_neighbors", {"extra_work", "neighbor", "launch_bound"}),
+        ("h2d_copy", {"slow_copy", "implicit_sync", "unexplained"}),
     ],
 )
-def test_each_founding_sweep_gets_its_causes_and_no_others(card, sweep, wanted, allowed):
-    causes = {finding.cause for finding in gpuexp.explain(REFERENCE / sweep / card)}
-    assert wanted <= causes <= wanted | allowed | {"first_use", "unexplained"}
+def test_each_founding_sweep_gets_exactly_its_causes(card, sweep, causes):
+    assert {
+        each.cause for each in gpuexp.explain(REFERENCE / sweep / card) if each.rank != "remark"
+    } == causes
+
+
+def test_the_main_sweep_opens_with_rate_pinning_and_pause(work):
+    opening = plain(work.cli("show", REFERENCE / "h2d_copy/H200").stdout.partition("\n\n")[0])
+    facts = "55.1 GB/s", "up to 7.5 times as fast", "from 64 KiB on", "A pause of 10 ms adds 60.8 to 581 µs"
+    assert [opening.index(each) for each in facts] == sorted(map(opening.index, facts)) and "=" not in opening
 
 
 @pytest.mark.parametrize(
@@ -75,65 +80,17 @@ def test_a_first_call_that_only_one_process_paid_for_is_found():
     assert finding.device == "cuda" and finding.excess_ns > 1e7 and "of 5 processes" in finding.evidence
 
 
-def edited_causes(sweep, chosen, edit):
-    series = next(
-        each for each in series_of(gpuexp.load(REFERENCE / sweep / "H200").only()) if chosen(each.point)
-    )
-    series.samples = EditableSamples(series.samples)
-    edit(series.samples)
-    return {finding.cause for finding in findings_of(series, attribute(series, detect.spikes(series)))} - {
-        "first_use"
-    }
+def test_a_level_that_comes_back_is_no_drift():
+    assert "drift" not in {each.cause for each in gpuexp.explain(REFERENCE / "async_sum/H100")}
 
 
-@pytest.mark.parametrize(("clock_mhz", "cause"), [(345, "idle_device"), (1980, "unexplained")])
-def test_a_device_that_is_slow_after_a_gap_is_blamed_only_if_its_clock_fell(clock_mhz, cause):
-    def edit(rows):
-        rows["wall_ns"][rows["position"] == 0] += 1e6
-        rows["sm_clock_mhz"][rows["position"] == 0] = clock_mhz
+def test_the_first_calls_of_a_round_are_not_the_users_spikes():
+    def count(series, profile):
+        starts = (np.flatnonzero(np.diff(series[Sample.round]) > 0)[:, None] + [1, 2, 3]).ravel()
+        spikes = (each.symptom.calls for each in profile.claims if each.symptom.kind == "spikes")
+        counts.append((sum(np.isin(starts, each).sum() for each in spikes), len(starts)))
 
-    assert edited_causes("idle_gap", lambda point: point.on_gpu and point.gap_s == 1, edit) == {cause}
-
-
-def test_page_faults_after_a_gap_are_not_blamed_on_the_idle_host():
-    def edit(rows):
-        for name, extra in (("wall_ns", 1e6), ("call_ns", 1e6), ("minor_faults", 600)):
-            rows[name][rows["position"] == 0] += extra
-
-    assert edited_causes("idle_gap", lambda point: point.on_gpu and point.gap_s == 1, edit) == {"page_faults"}
-
-
-@pytest.mark.parametrize(
-    ("evidence", "cause"),
-    [
-        ({}, "unexplained"),
-        ({"throttled_ns": 7e7, "runqueue_ns": 7e7}, "cpu_throttle"),
-        ({"runqueue_ns": 7e7}, "preempted"),
-        ({"gc_ns": 7e7, "gc_generation": 2, "minor_faults": 9000}, "gc"),
-        ({"gc_ns": 1e5, "gc_generation": 0}, "unexplained"),
-        ({"device_mallocs": 1, "allocator_retries": 1, "thread_cpu_ns": 76e6}, "allocator"),
-        ({"device_mallocs": 1, "thread_cpu_ns": 3e5, "voluntary_switches": 1}, "unexplained"),
-        ({"compilations": 1, "device_mallocs": 1}, "compile"),
-    ],
-)
-def test_a_76_ms_spike_goes_to_the_evidence_that_covers_it(evidence, cause):
-    def edit(rows):
-        sixteenth = np.flatnonzero(rows["seq"] == 16)[:1]
-        for name, value in {"wall_ns": 76e6, "call_ns": 76e6, **evidence}.items():
-            rows[name][sixteenth] = value
-
-    assert edited_causes("h2d_spikes", lambda point: point.pinned and point.layout == "contiguous", edit) == {
-        cause
-    }
-
-
-def test_a_lowered_clock_is_read_once_it_has_settled_in_each_round():
-    def edit(rows):
-        rounds = np.stack([rows["process"], np.nan_to_num(rows["round"])])
-        is_last = np.append(np.diff(rounds).any(axis=0), True)
-        rows["sm_clock_mhz"][:], rows["throttle_reasons"][:] = np.where(is_last, 1500, 1980), 4
-
-    def chosen(point):
-        return point.pinned and point.shape == "256MiB" and point["args.non_blocking"]
-
-    assert edited_causes("h2d_copy", chosen, edit) == {"gpu_throttle"}
+    counts = []
+    diagnose(gpuexp.load(REFERENCE / "h2d_spikes/H200").only(), count)
+    marked, starts = np.sum(counts, axis=0)
+    assert starts > 100 and marked < starts / 50

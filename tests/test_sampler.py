@@ -16,6 +16,7 @@ from gpuexp.model.settings import Settings
 from gpuexp.model.tasks import Measure
 from gpuexp.model.turns import evened
 from gpuexp.model.wire import Heartbeat
+from gpuexp.trace.events import parse
 from gpuexp.worker.backends import alarm
 from gpuexp.worker.backends.cpu import Cpu
 from gpuexp.worker.clocks import pacing, sampler, wall
@@ -23,10 +24,9 @@ from gpuexp.worker.clocks.device import DeviceClock
 from gpuexp.worker.clocks.sampler import Sampler
 from gpuexp.worker.clocks.stretches import StretchClock
 from gpuexp.worker.clocks.wall import WallClock, WitnessedWallClock
-from gpuexp.worker.evidence import watcher
+from gpuexp.worker.evidence import overruns, stacks
 from gpuexp.worker.evidence.device import CardClocks
 from gpuexp.worker.subject.subject import Subject
-from gpuexp.trace.events import parse
 
 
 def opened(clock_type, device):
@@ -72,8 +72,8 @@ def test_flush_gap_and_backlog_come_in_order_and_the_gap_once_a_burst(monkeypatc
 
 @pytest.mark.parametrize("clock_type", [WitnessedWallClock, StretchClock])
 def test_the_loop_makes_no_garbage_and_never_takes_the_users_collection(monkeypatch, clock_type):
-    monkeypatch.setattr(watcher, "_PATIENCE_NS", 10**10)  # a busy machine makes calls overrun
-    monkeypatch.setattr(watcher, "_thread", SimpleNamespace(_count=lambda: 1))  # pytest has threads
+    monkeypatch.setattr(overruns, "_PATIENCE_NS", 10**10)  # a busy machine makes calls overrun
+    monkeypatch.setattr(stacks, "_thread", SimpleNamespace(_count=lambda: 1))  # pytest has threads
     device = Cpu()
     subject = Subject(Point({"device": "cpu", "setup": "kept = []", "stmt": "pass"}), device, 0)
     taker, clock = opened(clock_type, device)

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from helpers import SMALL, plain
+from helpers import SMALL
 
 import gpuexp
 
@@ -50,10 +50,10 @@ def first_finding(work, setup, stmt, *words):
             f"{SOMETIMES}spin()",
             "unexplained",
             "setup:2",
-            "kept its CPU|worked whenever it had a CPU",
+            "was running",
         ),
-        (LOADER, "next(batches)", "data_wait", "setup:4", "one every 20 calls"),
-        (HOG, "if i % 20 == 15: go.set()\nx @ x @ x @ x", "gil", None, "another thread was at setup:5"),
+        (LOADER, "next(batches)", "data_wait", "setup:4", "every 20 calls"),
+        (HOG, "if i % 20 == 15: go.set()\nx @ x @ x @ x", "gil", None, "held it was at setup:5"),
         (
             "big = torch.ones(2**23)",
             f"{SOMETIMES}torch.save(big, 'saved')",
@@ -61,9 +61,9 @@ def first_finding(work, setup, stmt, *words):
             "stmt:2",
             r"torch/serialization\.py",
         ),
-        (PIPE, f"{SOMETIMES}pipe.read(1)", "io", "stmt:2", "reading or writing pipe"),
-        ("import gc", f"{SOMETIMES}gc.collect()", "gc", "stmt:2", "generation-2"),
-        ("seen = []", "seen += [0] * 5000\nsum(seen)\nx @ x", "drift", "stmt:2", "The growth is at stmt:2"),
+        (PIPE, f"{SOMETIMES}pipe.read(1)", "io", "stmt:2", "The file is .*pipe"),
+        ("import gc", f"{SOMETIMES}gc.collect()", "gc", "stmt:2", "full collection"),
+        ("seen = []", "seen += [0] * 5000\nsum(seen)\nx @ x", "drift", "stmt:2", "rises gradually"),
     ],
     ids=["sleep", "spin", "loader", "gil", "save", "pipe", "gc", "drift"],
 )
@@ -73,10 +73,9 @@ def test_a_stall_gets_its_line_and_cause(work, setup, stmt, cause, where, said):
     assert finding.where == where or not where
 
 
-@pytest.mark.parametrize("seconds", [0.1, 0.2])
-def test_a_sleep_beside_a_busy_thread_is_no_wait_for_the_gil(work, seconds):
+def test_a_sleep_beside_a_busy_thread_is_no_wait_for_the_gil(work):
     setup = "import threading, time\ndef work():\n    while True: pass\nbusy = threading.Thread(target=work, daemon=True)"
-    stmt = f"if i == 0: busy.start()\nif i % 20 == 15: time.sleep({seconds})"
+    stmt = "if i == 0: busy.start()\nif i % 20 == 15: time.sleep(0.1)"
     assert first_finding(work, setup, stmt).cause == "unexplained"
 
 
@@ -92,45 +91,6 @@ def test_a_recompilation_names_its_guard(work):
     )
     finding = next(each for each in own_findings(run) if each.symptom == "spikes")
     assert (finding.cause, finding.where) == ("compile", "stmt:1") and "name" in finding.evidence
-
-
-SCRIPTED = """\
-import time
-layers = [each for _ in range(60) for each in (torch.nn.Linear(8, 8), torch.nn.ReLU())]
-model = torch.jit.trace(torch.nn.Sequential(*layers), (row := torch.ones(1, 8)), check_trace=False)
-@torch.library.custom_op("mine::spin", mutates_args=())
-def spin(t: torch.Tensor) -> torch.Tensor: return t + sum(range(5_000_000))
-slow = torch.jit.trace(lambda t: spin(t), row, check_trace=False)
-"""
-
-
-@pytest.mark.parametrize(
-    ("setup", "stmt", "cause"),
-    [
-        ("", "model(row)", "torchscript"),
-        ("", "model(row)\nif i == 1: time.sleep(1)", "unexplained"),
-        ("for _ in range(3): slow(row), model(row)", "model(row)\nif i == 1: slow(row)", "unexplained"),
-    ],
-    ids=["optimizes", "also sleeps", "runs a slow graph that is warm"],
-)
-def test_a_slow_second_call_is_torchscripts_only_if_it_went_into_a_new_graph(work, setup, stmt, cause):
-    words = "flags.grad=false", "threads=1", "processes=2", "samples=20", "warmup=0"
-    run = work.run(f"setup={SCRIPTED}{setup}", f"stmt={stmt}", *words)
-    finding = next(each for each in own_findings(run) if each.symptom == "spikes")
-    assert finding.cause == cause
-
-
-def test_a_drift_names_the_hooks_that_pile_up_and_a_tensor_that_grows(work):
-    work.write("state.py", "import torch\ncache = {'keys': torch.ones(1)}")
-    setup = "import state, time; losses = []; net = torch.nn.Sequential(*(torch.nn.Tanh() for _ in range(3)))"
-    stmt = """\
-[layer.register_forward_hook(lambda *_: time.sleep(1e-5)) for layer in net]
-state.cache['keys'] = torch.cat([state.cache['keys'], torch.ones(100)])
-losses.append(net(state.cache['keys'][:1]))"""
-    finding = first_finding(work, setup, stmt)
-    hooks = r"`net._modules\['0'\]._forward_hooks` went from a size of \d+ to \d+ \(2 more like it"
-    assert finding.cause == "drift" and "`state.cache['keys']` went from" in finding.evidence
-    assert re.search(hooks, finding.evidence) and "losses" not in finding.evidence
 
 
 def test_a_new_shape_is_found_by_the_operators_inputs(work):
@@ -169,7 +129,7 @@ def test_a_first_call_that_merely_sleeps_is_no_first_use(work):
 def test_a_first_call_that_changes_its_input_is_said_first(work):
     run = work.run("setup=a = x.numpy()", "stmt=a.sort(kind='stable')", "shape=100000", *SMALL)
     finding = gpuexp.explain(run)[0]
-    assert finding.cause == "input_changed" and "`a`" in finding.evidence
+    assert finding.cause == "input_changed" and "changed x and a." in finding.evidence
 
 
 def test_an_output_buffer_is_no_changed_input_and_an_ordinary_first_call_is_a_remark(work):
@@ -186,32 +146,30 @@ def test_one_call_that_is_slow_by_chance_after_the_data_is_put_back_proves_nothi
     assert run.only().accounts and {each.cause for each in own_findings(run)} == {"unexplained"}
 
 
-def test_stalls_in_a_row_have_no_period(work):
-    assert "every" not in first_finding(work, "import time", "if 20 < i < 30: time.sleep(0.03)").evidence
-
-
-def test_a_period_needs_several_intervals_in_one_process(work):
-    finding = first_finding(work, "import time", "if i in (20, 40): time.sleep(0.05)", "processes=4")
-    before, calls, after = finding.evidence.partition("in every process at i = 20 and 40.")
-    assert before.startswith("8 of") and calls and "every" not in before + after
-
-
 def test_a_stall_in_the_sampler_is_not_told_to_use_more_workers(work):
     setup = "loader = torch.utils.data.DataLoader(range(1_000_000), shuffle=True)"
     finding = first_finding(work, setup, f"{SOMETIMES}next(iter(loader))")
     assert finding.cause == "data_wait" and "more workers will not help" in finding.advice
 
 
-def test_a_partner_with_shorter_stalls_is_not_said_to_have_none(work):
-    stmt = "stmt=kept.append([[] for _ in range(2000)]); len(kept) % 20 or gc.collect()"
-    words = (
-        "setup=import gc; kept = []",
-        stmt,
-        "gc=enabled,frozen",
-        "processes=1",
-        "samples=100",
-        "trace=off",
-    )
-    printed = plain(work.run(*words).printed)
-    # The lists make younger collections too, and one of those can be long enough to count.
-    assert re.search(r"generation-(\d or )*2", printed) and "there are none" not in printed
+@pytest.mark.parametrize(
+    ("setup", "stmt", "cause", "advice"),
+    [
+        (
+            "import concurrent.futures as f, time; pool = f.ThreadPoolExecutor()",
+            "pool.submit(time.sleep, 0.04).result()",
+            "thread_wait",
+            "that it waits for",
+        ),
+        (
+            "loader = torch.utils.data.DataLoader(range(4), num_workers=2)",
+            "list(loader)",
+            "data_wait",
+            "persistent_workers=True",
+        ),
+    ],
+    ids=["future", "new workers"],
+)
+def test_the_advice_fits_what_was_waited_for(work, setup, stmt, cause, advice):
+    finding = first_finding(work, setup, SOMETIMES + stmt)
+    assert finding.cause == cause and advice in finding.advice

@@ -53,7 +53,7 @@ def truncate(file):
 def newer(run):
     table = pq.read_table(run / "points.parquet")
     pq.write_table(
-        table.replace_schema_metadata(table.schema.metadata | {b"gpuexp_format": b"3"}),
+        table.replace_schema_metadata(table.schema.metadata | {b"gpuexp_format": b"4"}),
         run / "points.parquet",
     )
 
@@ -68,7 +68,7 @@ def newer(run):
         (lambda run: truncate(next(run.glob("samples/*"))), "is truncated"),
         (lambda run: next(run.glob("samples/*")).unlink(), "is missing"),
         (lambda run: truncate(run / "machine.json"), "machine.json' is truncated"),
-        (newer, "has format 3, and this one reads up to 2. Upgrade gpuexp"),
+        (newer, "has format 4, and this one reads up to 3. Upgrade gpuexp"),
     ],
 )
 def test_a_run_that_cannot_be_read_is_bad_input_to_every_command(work, capsys, damage, expected):

@@ -20,7 +20,7 @@ def coarse(new_workspace):
     work = new_workspace("coarse")
     script_cards(work, "V100", SCRIPTED_TICK_NS="1024")
     words = ("setup=import scripted", "stmt=scripted.work(ns)", "args.ns=3700,4500,10650,10850", "budget=1ms")
-    return work.run(*words, "quickest_stream=true")
+    return work.run(*words)
 
 
 def test_the_tick_is_measured_and_times_are_estimated_below_it(coarse):
@@ -37,11 +37,6 @@ def test_a_real_difference_within_a_tick_is_found_and_a_small_one_across_two_is_
     across = gpuexp.compare(coarse, by="args.ns=10650", clock="device")[-1]
     assert (within.verdict, across.verdict != "slower") == ("slower", True)
     assert (within.ratio, across.ratio) == pytest.approx((4500 / 3700, 10850 / 10650), abs=0.05)
-
-
-def test_no_trial_for_the_quickest_stream_is_trusted_on_such_a_clock(coarse):
-    assert set(coarse.points["device_stream"].to_pylist()) == {"own"}
-    assert "step by 1024 ns" in (coarse.path / "run.log").read_text()
 
 
 @pytest.mark.parametrize("fewest_calls", [False, True])

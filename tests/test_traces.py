@@ -12,14 +12,14 @@ from gpuexp.model.samples import NULL, STEADY, Sample
 from gpuexp.model.settings import Settings
 from gpuexp.model.tasks import Measure
 from gpuexp.model.wire import Heartbeat
+from gpuexp.runner.attempts import measure_trials
 from gpuexp.runner.interpreter import Reply
-from gpuexp.runner.piece import measure_pieces
 from gpuexp.runner.spec import WorkerSpec
 from gpuexp.runner.turns import Job
+from gpuexp.trace.events import parse
 from gpuexp.worker import backends
 from gpuexp.worker.group import measure_group
 from gpuexp.worker.trace import profiler
-from gpuexp.trace.events import parse
 
 WHOLE = parse(json.loads((DATA / "graph_trace.json").read_text()))
 ACTIVITIES = sorted(WHOLE.activities, key=lambda each: each.correlation)
@@ -73,13 +73,13 @@ class Workers:
         self.tasks += 1
         waiting = [replace(WHOLE, activities=each) for each in self.traces]
 
-        def record(backend, calls, margin_s):
-            calls()
+        def read(recorded):
             return waiting.pop(0) if len(waiting) > 1 else waiting[0]
 
         device = ScriptedDevice()
         device.leave_mark = lambda: None
-        self.monkeypatch.setattr(profiler, "record", record)
+        self.monkeypatch.setattr(profiler, "_read", read)
+        self.monkeypatch.setattr(profiler.Profiler, "_record", lambda self, calls, *_, **__: calls())
         self.monkeypatch.setattr(backends, "open_backend", lambda name: device)
         return Reply(measure_group(task, Heartbeat()))
 
@@ -89,7 +89,7 @@ class Workers:
             for at in range(count)
         }
         task = Measure(points, Settings(samples=3, warmup=0, clocks=("kernel",)), 0.01, profiled=True)
-        return measure_pieces(self, [Job(WorkerSpec(), task, None)])[0].result
+        return measure_trials(self, [Job(WorkerSpec(), task, None)])[0].result
 
 
 def test_a_cut_trace_is_taken_again_and_only_the_whole_one_counts(monkeypatch):

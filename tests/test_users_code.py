@@ -89,7 +89,7 @@ def test_resume_refuses_a_changed_module_that_the_code_imports(work, words):
     work.write("tools/sizes.py", "SECONDS = 1\n")
     work.run(*words, *SMALL, "processes=2")
     folder = Folder(work.path / "run")
-    folder.piece_files()[0][1].unlink()
+    folder.trial_files()[0][1].unlink()
     Writer(folder, *folder.read_plan()).write_tables()
     work.write("tools/sizes.py", "SECONDS = 2\n")
     assert "'tools/sizes.py' has changed" in work.cli("resume", "run", status=2).stderr
@@ -129,7 +129,7 @@ def test_resume_refuses_a_file_that_has_made_way_for_another(work, setup):
     os.utime(model := work.write("src/model.py", "N = 1\n"), (0, 0))
     work.run(f"setup=import runpy, sys; {setup}", "stmt=pass", *SMALL, "processes=2")
     folder = Folder(work.path / "run")
-    folder.piece_files()[0][1].unlink()
+    folder.trial_files()[0][1].unlink()
     Writer(folder, *folder.read_plan()).write_tables()
     model.rename(work.write("src/model/__init__.py", ""))
     assert "'src/model.py' is missing" in work.cli("resume", "run", status=2).stderr

@@ -63,7 +63,7 @@ def test_queued_work_belongs_to_the_part_that_launched_it_and_hides_the_wait_for
     run = watched(work, script, arguments=["15"])
     wall, host = medians_ms(run, "wall_ns"), medians_ms(run, "call_ns")
     assert wall.forward == pytest.approx(60, rel=0.1) and host.forward < 10
-    assert wall.data < 1 and host.data > 10 and "The device limits it" in run.printed
+    assert wall.data < 1 and host.data > 10 and "The GPU is the bottleneck" in run.printed
     assert set(run.points["device"].to_pylist()) == {"cuda"}
     assert "queued on the device forward" in run.printed
     spikes = [each for each in gpuexp.explain(run) if each.symptom == "spikes"]

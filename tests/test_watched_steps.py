@@ -9,7 +9,7 @@ import pytest
 from helpers import EditableSamples, line_of, plain, watched
 
 import gpuexp
-from gpuexp.analysis.causes.watched import growing_memory
+from gpuexp.analysis.causes.watched import MEMORY_GROWTH
 from gpuexp.analysis.series import series_of
 from gpuexp.model.samples import Sample
 
@@ -56,7 +56,8 @@ def trained(new_workspace):
 def test_the_answer_opens_with_a_typical_step_and_every_step_is_kept(trained):
     run = trained.first
     assert (
-        "A typical step takes" in run.printed[:90] and "240 steps were found by the optimizer" in run.printed
+        "A typical step takes" in run.printed[:90]
+        and "240 steps, each ending with the optimizer" in run.printed
     )
     walls = run.steps.pivot(index="seq", columns="stage", values="wall_ns")
     assert set(walls) == {"data", "forward", "backward", "optimizer", "validation", "other", "total"}
@@ -71,17 +72,15 @@ def test_the_answer_opens_with_a_typical_step_and_every_step_is_kept(trained):
 def test_each_kind_of_slow_step_has_its_count_period_line_and_cause(trained, name, cause, stage):
     found = [each for each in gpuexp.explain(trained.first) if each.where == line_of(TRAINING, name)]
     assert [(each.cause, each.stage) for each in found] == [(cause, stage)]
-    assert found[0].evidence.startswith("4 of 239 steps") and "one every 60 steps" in found[0].evidence
+    assert found[0].evidence.startswith("4 of 239 steps") and "every 60 steps" in found[0].evidence
 
 
 def test_validation_checkpoints_and_growing_memory_are_called_what_they_are(trained):
     found = {each.cause: each for each in reversed(gpuexp.explain(trained.first))}
     assert found["validation"].evidence.startswith("4 of 239 steps")
-    assert (
-        found["io"].where == line_of(TRAINING, "checkpoint") and "wrote a checkpoint" in found["io"].evidence
-    )
+    assert found["io"].where == line_of(TRAINING, "checkpoint") and "was a checkpoint" in found["io"].evidence
     assert re.match(
-        r"Memory on the host grows by (1\.\d\d MiB|[\d,]{3,5} KiB) a step", found["memory_growth"].evidence
+        r"CPU memory grows by (1\.\d\d MiB|[\d,]{3,5} KiB) a step", found["memory_growth"].evidence
     )
 
 
@@ -92,7 +91,7 @@ def test_growth_is_judged_by_steps_however_the_readings_crowd(trained, full_at, 
     steps = rows[Sample.seq]
     is_read = (steps % 20 == 0) | ((steps > 90) & (steps < 130))
     rows[Sample.host_bytes] = np.where(is_read, 2**20 * (500 + np.minimum(steps, full_at)), np.nan)
-    assert bool(growing_memory(series)) == grows
+    assert bool(MEMORY_GROWTH.steps(series)) == grows
 
 
 def test_a_cached_file_a_recompilation_and_a_held_gil_are_told_apart_from_what_each_step_does(work):
@@ -135,7 +134,7 @@ def test_the_page_has_a_timeline(trained):
 def test_compare_names_the_part_that_changed(trained):
     watched(trained, TRAINING, "label=after", arguments=["0.016"], out="second")
     printed = plain(trained.cli("compare", "run", "second").stdout)
-    assert f"mostly at {line_of(TRAINING, 'forward')}" in printed and "changed most is forward" in printed
+    assert f"Where: {line_of(TRAINING, 'forward')}" in printed and "changed most is forward" in printed
 
 
 def test_one_long_stall_does_not_hide_the_part_that_changed_in_every_step(work):
@@ -152,9 +151,7 @@ def test_one_long_stall_does_not_hide_the_part_that_changed_in_every_step(work):
     python = replace(work, program=(sys.executable, work.write("train.py", script)))
     python.cli("before", 0.002, 0), python.cli("after", 0.014, 2)
     printed = plain(work.cli("compare", "before", "after").stdout)
-    assert (
-        "with a verdict, the one that changed most is augment" in printed and "is within what" not in printed
-    )
+    assert "changed most is augment" in printed and "The largest change is +2" in printed
 
 
 def test_without_an_optimizer_the_loader_gives_the_steps_and_its_workers_record_nothing(work):
@@ -170,7 +167,7 @@ def test_without_an_optimizer_the_loader_gives_the_steps_and_its_workers_record_
             model(x)
     """
     run = watched(work, script)
-    assert "40 steps were found by the data loader" in run.printed and run.printed.count("Run: ") == 1
+    assert "40 steps, one for each batch" in run.printed and run.printed.count("Run: ") == 1
 
 
 def test_without_either_the_outermost_module_does(work):
@@ -183,7 +180,7 @@ def test_without_either_the_outermost_module_does(work):
         for _ in range(25):
             loss(loss(model(torch.ones(64, 256))))
     """
-    assert "25 steps were found by the outermost module" in watched(work, script).printed
+    assert "25 steps, one for each call of the model" in watched(work, script).printed
 
 
 def test_a_function_in_another_file_can_be_the_step(work):
@@ -191,7 +188,7 @@ def test_a_function_in_another_file_can_be_the_step(work):
     work.write("library.py", library)
     run = watched(work, "from library import upload\nfor at in range(18):\n    upload(at)", "step=upload")
     (spike,) = (each for each in gpuexp.explain(run) if each.where == "library.py:3")
-    assert spike.evidence.startswith("1 of 17 steps took") and "was asleep" in spike.evidence
+    assert spike.evidence.startswith("1 of 17 steps spent") and "was asleep" in spike.evidence
 
 
 def test_the_python_form_has_steps_and_regions(work):
@@ -211,7 +208,7 @@ def test_the_python_form_has_steps_and_regions(work):
     printed = plain(replace(work, program=(sys.executable,)).cli("train.py").stderr)
     walls = gpuexp.load("run").samples.to_pandas().groupby("stage").wall_ns
     assert set(walls.count()) == {30} and walls.min()["data"] > 2e7 > walls.median()["augment"] > 2e6
-    assert walls.max()["total"] < 2e8 and "Data limits it" in printed
+    assert walls.max()["total"] < 2e8 and "Waiting for data is the bottleneck" in printed
 
 
 def test_ranks_write_one_run_which_names_the_slow_one_and_its_line(work):
@@ -239,4 +236,45 @@ torch.distributed.destroy_process_group()
     printed = plain(torchrun.cli(*words, "-m", "gpuexp", "watch", "out=run", "train.py").stderr)
     finding = gpuexp.explain("run")[0]
     assert (finding.cause, finding.where) == ("rank_wait", line_of(script, "slow"))
-    assert printed.count("Rank 1 kept the others waiting") == 1 and "60 steps on each of 2 ranks" in printed
+    assert printed.count("Rank 1 keeps the others waiting") == 1 and "60 steps on each of 2 ranks" in printed
+
+
+def test_validation_has_its_share_and_its_change_and_a_late_import_its_name(work):
+    script = """
+    import sys, time, torch
+    model = torch.nn.Linear(4, 4)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for step in range(200):
+        model(torch.ones(4)).sum().backward()
+        optimizer.step()
+        time.sleep(0.004)
+        if step == 50:
+            import slow_to_load
+        if step % 20 == 9:
+            with torch.no_grad():
+                for _ in range(int(sys.argv[1])):
+                    model(torch.ones(4)), time.sleep(0.01), model(torch.ones(4))
+    """
+    work.write("slow_to_load.py", "import time\ntime.sleep(0.1)")
+    run = watched(work, script, arguments=["5"])
+    found = {each.cause: each for each in reversed(gpuexp.explain(run))}
+    assert (
+        re.search(r"validation: [234]\d% of the time", run.printed)
+        and "imported slow_to_load" in found["first_use"].evidence
+    )
+    watched(work, script, arguments=["20"], out="more")
+    change = next(each for each in gpuexp.compare("run", "more") if each.stage == "validation")
+    assert change.verdict == "slower" and change.ratio == pytest.approx(4, rel=0.3)
+
+
+def test_a_loop_that_waits_for_requests_is_not_told_to_use_more_workers(work):
+    script = """
+    import queue, threading, time, gpuexp
+    requests = queue.Queue()
+    threading.Thread(target=lambda: [time.sleep(0.02) or requests.put(at) for at in range(41)]).start()
+    with gpuexp.watch(out="run") as watch:
+        for request in watch.steps(iter(requests.get, 40)):
+            time.sleep(0.002)
+    """
+    printed = plain(replace(work, program=(sys.executable, work.write("serve.py", script))).cli().stderr)
+    assert gpuexp.explain("run")[0].cause == "thread_wait" and "workers" not in printed

@@ -33,7 +33,7 @@ _OWN_WORK_NS = 8_000_000
 # Sharing a CPU also cools its caches. A point that is this much slower even with its CPU is slower by itself.
 _STRETCHED_FACTOR = 1.3
 # Spikes under a tenth of the longest are told apart where the rest are this much of the time: they blur a period.
-_LONG_SPIKES_SHARE = 0.9
+_LONG_SPIKES_SHARE = 0.75
 
 
 def profile_of(series: Series) -> Profile:

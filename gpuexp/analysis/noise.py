@@ -86,7 +86,8 @@ class Ratio:
         """Whether it is something to explain."""
         if self.estimate.has_enough_processes:
             return self.verdict in ("faster", "slower")
-        return max(self.value, 1 / self.value) > _OBVIOUS_FACTOR * (1 + self.threshold)
+        is_clear = (self.low or 0) > 1 + self.threshold or (self.high or math.inf) < 1 - self.threshold
+        return is_clear or max(self.value, 1 / self.value) > _OBVIOUS_FACTOR * (1 + self.threshold)
 
 
 def _level(p_values: Floats) -> float:

@@ -143,5 +143,8 @@ def _candidate(series: Series, claims: list[Claim]) -> Candidate:
     setup_ns = stats.median(np.array([each.setup_ns for each in series.outcomes], dtype=float))
     cost_s = (setup_ns + until_ns(max(windows[-1].stop, late.stop)) + traced_ns) / 1e9 + point.gap_s
     return Candidate(
-        result.key[:2], result.group, Request(tuple(windows), late, False, tests_inputs, sleeps), cost_s
+        result.key[:2],
+        result.group,
+        Request(tuple(windows), late, False, tests_inputs, sleeps, host_ns > _STEADY_NS / 2),
+        cost_s,
     )

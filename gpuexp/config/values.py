@@ -116,17 +116,17 @@ def _is_integer(item: Node) -> bool:
 def _rejoined(items: list[Node]) -> list[Node]:
     """Undoes YAML's split of `[(512, 384), range(1, 9)]` at the commas inside the parentheses."""
     joined: list[Node] = []
-    pieces: list[str] = []
+    trials: list[str] = []
     for item in items:
-        if isinstance(item.value, str) and not item.quoted and (pieces or "(" in item.value):
-            pieces.append(item.value)
+        if isinstance(item.value, str) and not item.quoted and (trials or "(" in item.value):
+            trials.append(item.value)
             if ")" in item.value:
-                joined.append(Node(",".join(pieces), item.source, item.line))
-                pieces = []
+                joined.append(Node(",".join(trials), item.source, item.line))
+                trials = []
         else:
             joined.append(item)
-    if pieces:
-        joined.append(Node(",".join(pieces), items[-1].source, items[-1].line))
+    if trials:
+        joined.append(Node(",".join(trials), items[-1].source, items[-1].line))
     return joined
 
 

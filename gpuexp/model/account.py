@@ -163,6 +163,8 @@ class Request:
     tests_inputs: bool = False
     # Whether to take Python stacks in ordinary calls too, since their thread sleeps.
     sleeps: bool = False
+    # Whether a call keeps the CPU for so long that its operators might not fit into a trace.
+    is_long: bool = False
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ Grid = dict[str, list[Any]]
 
 
 @dataclass(frozen=True)
-class Piece:
+class Trial:
     """One group in one process: the work that is stored whole or not at all."""
 
     group: int
@@ -72,10 +72,10 @@ class Plan:
         """A forked worker's first full collection is twice as slow."""
         return any(point.gc != "enabled" for point in self.points)
 
-    def pieces_of(self, group: int) -> list[Piece]:
+    def trials_of(self, group: int) -> list[Trial]:
         """Those that are planned. Any that `precision` adds get the numbers after them."""
         count = self.settings.processes
-        pieces = [Piece(group, process) for process in range(count)]
+        trials = [Trial(group, process) for process in range(count)]
         if any(CLOCKS[clock].own_processes for clock in self.settings.clocks_for(self.first_of(group))):
-            pieces += [Piece(group, count + process, profiled=True) for process in range(count)]
-        return pieces
+            trials += [Trial(group, count + process, profiled=True) for process in range(count)]
+        return trials

@@ -6,14 +6,14 @@ from typing import Protocol
 
 from gpuexp.model.machine import Hardware
 from gpuexp.model.outcome import Outcome
-from gpuexp.model.plan import Piece
+from gpuexp.model.plan import Trial
 from gpuexp.model.sources import Provenance
 from gpuexp.model.tasks import Calls
 
 
 @dataclass(frozen=True)
 class PointSamples:
-    """One point's share of a piece."""
+    """One point's share of a trial."""
 
     # Its place among the run's points.
     index: int
@@ -25,14 +25,14 @@ class PointSamples:
 
 @dataclass(frozen=True)
 class Origin:
-    """Where and how a piece was measured."""
+    """Where and how a trial was measured."""
 
     hardware: Hardware
     start_method: str
     ceilings_gbps: dict[str, float] = field(default_factory=dict)
     cache_bytes: int | None = None
-    # Equal for pieces whose workers took turns with each other.
-    company: str | None = None
+    # Equal for trials whose workers took turns with each other.
+    cohort: str | None = None
     # Whether workers that were to take turns could not be alive together.
     is_crowded: bool = False
     # Of a group's first process.
@@ -41,5 +41,5 @@ class Origin:
 
 
 class SampleSink(Protocol):
-    def add(self, piece: Piece, points: Sequence[PointSamples], origin: Origin) -> None:
-        """Stores the piece whole, or raises and stores none of it."""
+    def add(self, trial: Trial, points: Sequence[PointSamples], origin: Origin) -> None:
+        """Stores the trial whole, or raises and stores none of it."""

@@ -53,7 +53,7 @@ class Calibrate:
 
 @dataclass(frozen=True)
 class Measure:
-    """Asks for one piece. The answer is `Measured`, `Poisoned` or `StateLeaks`."""
+    """Asks for one trial. The answer is `Measured`, `Poisoned` or `StateLeaks`."""
 
     # By their place in the plan.
     points: dict[int, Point]

@@ -24,8 +24,8 @@ def point_seconds(plan: Plan, point: Point) -> float:
     return _SET_UP_S + max(busy, idle + moving)
 
 
-def piece_seconds(plan: Plan) -> list[float]:
-    """Of one piece of each group."""
+def trial_seconds(plan: Plan) -> list[float]:
+    """Of one trial of each group."""
 
     def seconds(points: list[Point]) -> float:
         start = _SPAWN_S if plan.is_spawned(points[0]) else _FORK_WITH_CUDA_S if points[0].on_gpu else _FORK_S
@@ -36,5 +36,5 @@ def piece_seconds(plan: Plan) -> list[float]:
 
 def run_seconds(plan: Plan) -> float:
     return _IMPORT_S + sum(
-        seconds * len(plan.pieces_of(group)) for group, seconds in enumerate(piece_seconds(plan))
+        seconds * len(plan.trials_of(group)) for group, seconds in enumerate(trial_seconds(plan))
     )

@@ -1,4 +1,4 @@
-"""The groups in which a plan's points are measured, which of them take turns, and the order of their pieces."""
+"""The groups in which a plan's points are measured, which of them take turns, and the order of their trials."""
 
 import random
 from collections import defaultdict
@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from gpuexp.model import cases
 from gpuexp.model.axes import VERSION_AXES
-from gpuexp.model.plan import Piece, Plan
+from gpuexp.model.plan import Plan, Trial
 from gpuexp.plan.cost import point_seconds
 
 # A group is what one worker holds at once, and what an interruption can lose. Its limits are the same on
@@ -15,11 +15,11 @@ from gpuexp.plan.cost import point_seconds
 GROUP_POINTS = 250
 GROUP_BYTES = 4 * 2**30
 GROUP_SECONDS = 60
-# A company is the groups whose workers are alive together. A wave is the companies that go on process by process.
-COMPANY_GROUPS = 8
+# A cohort is the groups whose workers are alive together. A wave is the cohorts that go on process by process.
+COHORT_GROUPS = 8
 WAVE_GROUPS = 32
 
-Company = list[int]
+Cohort = list[int]
 
 
 def grouped(plan: Plan) -> Plan:
@@ -48,21 +48,21 @@ def _kind(plan: Plan, index: int) -> str:
     return point.process_key if plan.is_inline else point.process_key + point.sharing_key
 
 
-def companies(plan: Plan) -> list[Company]:
+def cohorts(plan: Plan) -> list[Cohort]:
     """Groups that differ in their variant, revision or interpreter alone are in one, if they fit."""
     names = [name for name in cases.varying(plan.points) if name not in ("variant", *VERSION_AXES)]
     seen: dict[str, int] = defaultdict(int)
-    rivals: dict[Hashable, dict[Hashable, Company]] = defaultdict(lambda: defaultdict(list))
+    compared: dict[Hashable, dict[Hashable, Cohort]] = defaultdict(lambda: defaultdict(list))
     for group, members in enumerate(plan.groups):
         point, kind = plan.first_of(group), _kind(plan, members[0])
         # Groups that only continue each other, for their size, are not compared and would not fit together.
         rank = 0 if plan.is_isolated(point) else seen[kind]
         seen[kind] += 1
-        rivals[rank, point.device][tuple(map(point.comparable.get, names))].append(group)
+        compared[rank, point.device][tuple(map(point.comparable.get, names))].append(group)
     # A first call is another thing while other processes have the card open.
-    most = 1 if plan.settings.isolation == "point" else COMPANY_GROUPS
-    found: list[Company] = []
-    for by_case in rivals.values():
+    most = 1 if plan.settings.isolation == "point" else COHORT_GROUPS
+    found: list[Cohort] = []
+    for by_case in compared.values():
         found.append([])
         for part in (own[at : at + most] for own in by_case.values() for at in range(0, len(own), most)):
             if len(found[-1]) + len(part) > most:
@@ -71,29 +71,29 @@ def companies(plan: Plan) -> list[Company]:
     return found
 
 
-def waves(plan: Plan) -> list[list[Company]]:
-    found: list[list[Company]] = [[]]
+def waves(plan: Plan) -> list[list[Cohort]]:
+    found: list[list[Cohort]] = [[]]
     kinds: set[str] = set()
-    for company in companies(plan):
+    for cohort in cohorts(plan):
         own = {
             _kind(plan, plan.groups[group][0])
-            for group in company
+            for group in cohort
             if not plan.is_isolated(plan.first_of(group))
         }
-        if own & kinds or sum(map(len, found[-1])) + len(company) > WAVE_GROUPS:
+        if own & kinds or sum(map(len, found[-1])) + len(cohort) > WAVE_GROUPS:
             found.append([])
             kinds = set()
-        found[-1].append(company)
+        found[-1].append(cohort)
         kinds |= own
     return found
 
 
-def steps(plan: Plan) -> list[list[Piece]]:
-    """Each is one process of a company."""
-    ordered: list[list[Piece]] = []
+def steps(plan: Plan) -> list[list[Trial]]:
+    """Each is one process of a cohort."""
+    ordered: list[list[Trial]] = []
     shuffler = random.Random(plan.settings.seed)
     for wave in waves(plan):
-        own = [list(each) for company in wave for each in zip(*map(plan.pieces_of, company), strict=True)]
+        own = [list(each) for cohort in wave for each in zip(*map(plan.trials_of, cohort), strict=True)]
         shuffler.shuffle(own)
         ordered += sorted(own, key=lambda step: step[0].process)
     return ordered

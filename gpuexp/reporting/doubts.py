@@ -60,9 +60,10 @@ def _why_undecided(pair: Pair) -> str:
     if estimate.of_rounds:
         return f"{known}; more rounds would narrow that"
     # A verdict needs the whole interval within the threshold, or all of it on one side of 1.
-    room = min(math.log1p(threshold) - estimate.log_ratio, estimate.log_ratio - math.log1p(-threshold))
+    margin = min(math.log1p(threshold) - estimate.log_ratio, estimate.log_ratio - math.log1p(-threshold))
     needed = max(
-        noise.processes_for(estimate, room if room > 0 else abs(estimate.log_ratio)), estimate.processes + 1
+        noise.processes_for(estimate, margin if margin > 0 else abs(estimate.log_ratio)),
+        estimate.processes + 1,
     )
     if needed <= _MOST_ADVISED_PROCESSES:
         how = (
@@ -71,6 +72,6 @@ def _why_undecided(pair: Pair) -> str:
             else f"processes={needed}"
         )
         return f"{known}; {how} would probably decide it"
-    if room > 0 and (ratio.low > 1 or ratio.high < 1):
+    if margin > 0 and (ratio.low > 1 or ratio.high < 1):
         return f"{known}: a real difference, but too near the threshold of {threshold * 100:g}% to fall on either side"
     return f"{known}; the times vary too much to decide, so use a quieter machine or a larger threshold"

@@ -5,6 +5,7 @@ from dataclasses import replace
 from gpuexp.analysis.causes.cause import Difference
 from gpuexp.analysis.causes.differences import OtherWay
 from gpuexp.analysis.compare.sides import state_differences
+from gpuexp.model import axes
 from gpuexp.model.account import Entry
 from gpuexp.reporting.evidence import Words
 from gpuexp.reporting.words import amount, factor_text, listed, place_text, time_text
@@ -24,7 +25,9 @@ def of_row(row: Row, found: Difference) -> Words:
     text, reason = f"{subject} takes {time_text(ours_ns)}, {against}.", Words()
     if row.change == "copy":
         reason = _of_copy(top)
-    elif row.theirs and row.change != "python" and calls_in(row.ours) > calls_in(row.theirs):
+    elif row.change == "python":  # a switch such as anomaly detection runs Python around every operator
+        reason = _of_switches(found) or Words()
+    elif row.theirs and calls_in(row.ours) > calls_in(row.theirs):
         reason = Words(
             f"It runs {amount(calls_in(row.ours), 'time')} a call, against {calls_in(row.theirs):,.0f}."
         )
@@ -32,7 +35,7 @@ def of_row(row: Row, found: Difference) -> Words:
         reason = Words(
             f"It has {factor_text(row.operands.growth)} times the work{_inputs_beside(row.operands)}."
         )
-    elif row.operands and row.change != "python":
+    elif row.operands:
         reason = _of_inputs(row.operands) or _of_settings(found)
         text += f" It runs the kernel {top.kernel}, not {row.operands.theirs.kernel}." * (
             row.change == "kernel"
@@ -146,8 +149,16 @@ def _of_settings(found: Difference) -> Words:
         small = "Work this small costs more to launch than to do. Batch it, or keep it on the CPU."
         advice = small if slow.point.on_gpu and slow.bound == "host" else f"Run it on {fast.point.device}."
         return Words(f"It runs on {slow.point.device}, and not on {fast.point.device}.", advice)
-    for name, (ours, theirs) in state_differences(slow.process_state, fast.process_state).items():
-        return Words(f"Its process has {name}={ours}, against {theirs}.", f"Set {name} to {theirs}.")
+    if switch := _of_switches(found):
+        return switch
     if (slow.hardware.gpu_name, slow.hardware.cpu_name) != (fast.hardware.gpu_name, fast.hardware.cpu_name):
         return Words("It is the same work on other hardware.")
     return Words("Its inputs have the same shapes, dtypes and strides.")
+
+
+def _of_switches(found: Difference) -> Words | None:
+    states = found.slow.result.process_state, found.fast.result.process_state
+    for name, (ours, theirs) in state_differences(*states).items():
+        text = f"The slower side has {name}={axes.text(name, ours)}, against {axes.text(name, theirs)}."
+        return Words(text, f"Set {name} to {axes.text(name, theirs)}.")
+    return None

@@ -13,7 +13,7 @@ _LINE_SECONDS = 5
 
 
 class Reporter:
-    """Says each text once, and estimates the time left from the pieces' weights."""
+    """Says each text once, and estimates the time left from the trials' weights."""
 
     def __init__(self) -> None:
         self._console = console(stderr=True)
@@ -58,13 +58,13 @@ class Reporter:
             self._bar.add_task(plain(name).plain, total=1, status="")
             self._bar.start()
 
-    def update(self, piece: object, fraction: float) -> None:
-        if piece not in self._weights:  # one that `precision` has added
+    def update(self, trial: object, fraction: float) -> None:
+        if trial not in self._weights:  # one that `precision` has added
             return
         with self._lock:
-            self._running[piece] = fraction * self._weights[piece]
+            self._running[trial] = fraction * self._weights[trial]
             if fraction >= 1:
-                self._done += self._running.pop(piece)
+                self._done += self._running.pop(trial)
             now = time.monotonic()
             done = min(1.0, (self._done + sum(self._running.values())) / self._total)
             left = (now - self._started) * (1 - done) / done if self._done else self._total * (1 - done)

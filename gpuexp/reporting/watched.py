@@ -78,7 +78,7 @@ def _share(figures: Figures, time_ns: float) -> float:
 def _bottleneck(found: Survey) -> str:
     figures = found.figures
     if (data := _share(figures, figures.total_ns.get("data", 0))) > _LIMITING_SHARE:
-        return f"Loading data is the bottleneck: it takes {data:.0%} of the time."
+        return f"Waiting for data is the bottleneck: it takes {data:.0%} of the time."
     waits = f" Waiting for data takes {data:.0%} of the time." * (data >= _NAMED_SHARE)
     if not found.run.measured[0].point.on_gpu:
         return f"It uses no GPU.{waits}"

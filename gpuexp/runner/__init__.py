@@ -1,1 +1,1 @@
-"""The parent process: hands a plan's pieces to workers, and stores what comes back."""
+"""The parent process: hands a plan's trials to workers, and stores what comes back."""

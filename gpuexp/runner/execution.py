@@ -1,4 +1,4 @@
-"""Measures the pieces that a run still lacks, and stores each as it ends."""
+"""Measures the trials that a run still lacks, and stores each as it ends."""
 
 import contextlib
 import functools
@@ -11,23 +11,23 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from gpuexp.model.errors import Stopped
 from gpuexp.model.machine import Calibration, Machine
 from gpuexp.model.outcome import Outcome
-from gpuexp.model.plan import Piece
+from gpuexp.model.plan import Trial
 from gpuexp.model.reasons import Reason
 from gpuexp.model.sink import Origin, PointSamples, SampleSink
 from gpuexp.model.tasks import Measure
 from gpuexp.plan import cost, schedule
 from gpuexp.plan.capability import skip_reason
 from gpuexp.runner import sources, stopping, turns
+from gpuexp.runner.attempts import Attempt, measure_trials
 from gpuexp.runner.environments import Environments, machine_for
 from gpuexp.runner.interpreter import CAN_HOLD
 from gpuexp.runner.log import RunLog
 from gpuexp.runner.machine import locked_device
-from gpuexp.runner.piece import Attempt, measure_pieces
 from gpuexp.runner.progress import Progress
 from gpuexp.runner.spec import WorkerSpec
 from gpuexp.runner.tracing import Tracing
 from gpuexp.runner.workers import Pool, Workers
-from gpuexp.store.pieces import FolderSink, conform, read_footer
+from gpuexp.store.trials import FolderSink, conform, read_footer
 from gpuexp.store.writer import Writer, shared_files_lock
 
 # The steps whose interpreters may be started together.
@@ -74,13 +74,13 @@ class Execution:
                 left := [
                     each
                     for each in step
-                    if each.group in groups and not self.folder.piece_file(each).exists()
+                    if each.group in groups and not self.folder.trial_file(each).exists()
                 ]
             )
         ]
-        self.log(f"run {self.writer.run_id}: {sum(map(len, steps))} pieces to measure")
-        seconds = cost.piece_seconds(self.plan)
-        self.progress.begin(self.plan.name, {piece: seconds[piece.group] for step in steps for piece in step})
+        self.log(f"run {self.writer.run_id}: {sum(map(len, steps))} trials to measure")
+        seconds = cost.trial_seconds(self.plan)
+        self.progress.begin(self.plan.name, {trial: seconds[trial.group] for step in steps for trial in step})
         try:
             with shared_files_lock(self.folder):
                 conform(self.folder)
@@ -106,8 +106,8 @@ class Execution:
         finally:
             self.progress.end()
 
-    def _measure_all(self, steps: list[list[Piece]]) -> None:
-        lanes: dict[int | None, list[list[Piece]]] = {}
+    def _measure_all(self, steps: list[list[Trial]]) -> None:
+        lanes: dict[int | None, list[list[Trial]]] = {}
         for step in steps:
             card = self.plan.first_of(step[0].group).gpu_index
             lanes.setdefault(card if self.plan.settings.parallel else None, []).append(step)
@@ -127,10 +127,10 @@ class Execution:
                 for pool in pools:
                     pool.close()
 
-    def _spec(self, piece: Piece) -> WorkerSpec:
-        return self.environments.spec(self.plan.first_of(piece.group), may_spawn=True)
+    def _spec(self, trial: Trial) -> WorkerSpec:
+        return self.environments.spec(self.plan.first_of(trial.group), may_spawn=True)
 
-    def _measure(self, steps: list[list[Piece]], workers: Workers) -> None:
+    def _measure(self, steps: list[list[Trial]], workers: Workers) -> None:
         workers.log = self.log
         for at, step in enumerate(steps):
             coming = (each for later in steps[at + 1 : at + _LOOK_AHEAD] for each in later)
@@ -150,26 +150,26 @@ class Execution:
             self._measure_step(_rotated(step), workers)
 
     def _measure_step(self, step: stopping.Step, workers: Workers) -> None:
-        tasks = {piece: self._task(piece, only) for piece, only in step.items()}
+        tasks = {trial: self._task(trial, only) for trial, only in step.items()}
         jobs = [
-            turns.Job(self._spec(piece), task, functools.partial(self._watch, piece))
-            for piece, (task, _) in tasks.items()
+            turns.Job(self._spec(trial), task, functools.partial(self._watch, trial))
+            for trial, (task, _) in tasks.items()
         ]
         in_turns, memory_bytes = None, self.machine.host.memory_bytes
-        if isinstance(workers, Pool) and CAN_HOLD and not any(piece.group in self._crowded for piece in step):
+        if isinstance(workers, Pool) and CAN_HOLD and not any(trial.group in self._crowded for trial in step):
             in_turns = functools.partial(turns.in_turns, workers, memory_bytes=memory_bytes)
-        attempts = measure_pieces(workers, jobs, in_turns)
+        attempts = measure_trials(workers, jobs, in_turns)
         if any(attempt.was_crowded for attempt in attempts):
-            self._crowded.update(piece.group for piece in step)
+            self._crowded.update(trial.group for trial in step)
         for attempt in attempts:
             sources.admit(self.folder, attempt.result.sources)
-        for (piece, (_, skipped)), job, attempt in zip(tasks.items(), jobs, attempts, strict=True):
+        for (trial, (_, skipped)), job, attempt in zip(tasks.items(), jobs, attempts, strict=True):
             attempt.result.outcomes |= skipped
-            self._store(piece, attempt, workers.start_method(job.spec))
-            self.progress.update(piece, 1)
+            self._store(trial, attempt, workers.start_method(job.spec))
+            self.progress.update(trial, 1)
 
-    def _store(self, piece: Piece, attempt: Attempt, start_method: str) -> None:
-        first, measured = self.plan.first_of(piece.group), attempt.result
+    def _store(self, trial: Trial, attempt: Attempt, start_method: str) -> None:
+        first, measured = self.plan.first_of(trial.group), attempt.result
         if measured.preload:
             self.environments.learn(first, measured.preload)
         found = self.machine.devices.get(first.device, Calibration())
@@ -178,8 +178,8 @@ class Execution:
             start_method,
             found.ceilings_gbps,
             found.cache_bytes,
-            attempt.company,
-            piece.group in self._crowded,
+            attempt.cohort,
+            trial.group in self._crowded,
             measured.provenance,
             found.ceilings_tflops,
         )
@@ -192,49 +192,49 @@ class Execution:
             if outcome.status == "failed" and outcome.reason:
                 self.log(f"point {point.id} failed: {outcome.reason.text}")
         with self._storing:
-            self.sink.add(piece, shares, origin)
+            self.sink.add(trial, shares, origin)
             self.writer.write_tables_if_due()
 
-    def _watch(self, piece: Piece, fraction: float) -> None:
-        self.progress.update(piece, min(fraction, 0.99))
+    def _watch(self, trial: Trial, fraction: float) -> None:
+        self.progress.update(trial, min(fraction, 0.99))
 
     def _skip_reason(self, index: int) -> Reason | None:
         point = self.plan.points[index]
         return skip_reason(point, machine_for(self.machine, point))
 
-    def _is_skipped(self, piece: Piece) -> bool:
-        return all(map(self._skip_reason, self.plan.groups[piece.group]))
+    def _is_skipped(self, trial: Trial) -> bool:
+        return all(map(self._skip_reason, self.plan.groups[trial.group]))
 
-    def _known(self, piece: Piece) -> dict[int, Outcome]:
+    def _known(self, trial: Trial) -> dict[int, Outcome]:
         """The group's first process's outcomes, with the last one's status and every reason since."""
         known: dict[int, Outcome] = {}
-        for earlier in self.plan.pieces_of(piece.group)[: piece.process]:
-            for index, outcome in read_footer(self.folder.piece_file(earlier)).outcomes.items():
+        for earlier in self.plan.trials_of(trial.group)[: trial.process]:
+            for index, outcome in read_footer(self.folder.trial_file(earlier)).outcomes.items():
                 first = known.setdefault(index, outcome)
                 first.status = outcome.status
                 for clock, reasons in outcome.untimed.items():
                     first.reasons(clock).update(reasons)
         return known
 
-    def _task(self, piece: Piece, only: list[int] | None) -> tuple[Measure, dict[int, Outcome]]:
+    def _task(self, trial: Trial, only: list[int] | None) -> tuple[Measure, dict[int, Outcome]]:
         """What is left to measure, given what the group's stored processes found; and what is skipped now."""
-        plan, known = self.plan, self._known(piece)
+        plan, known = self.plan, self._known(trial)
         points, skipped = {}, {}
-        for index in only or plan.groups[piece.group]:
+        for index in only or plan.groups[trial.group]:
             if index in known and known[index].status != "ok":
                 continue
             if reason := self._skip_reason(index):
                 skipped[index] = Outcome("skipped", reason)
             else:
                 points[index] = plan.points[index]
-        first = plan.first_of(piece.group)
+        first = plan.first_of(trial.group)
         tick_ns = self.machine.hardware(first.device).tick_ns
         task = Measure(
             points,
             plan.settings,
             plan.budget_s,
-            piece.process,
-            piece.profiled,
+            trial.process,
+            trial.profiled,
             plan.is_isolated(first),
             known,
             tick_ns,

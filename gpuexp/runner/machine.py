@@ -18,9 +18,9 @@ from gpuexp.model.work import precisions
 from gpuexp.plan.capability import check_devices, skip_reason
 from gpuexp.plan.planning import settled
 from gpuexp.runner import sources
+from gpuexp.runner.attempts import describe_failure
 from gpuexp.runner.environments import Environments, interpreter_of, machine_for
 from gpuexp.runner.locks import device_lock
-from gpuexp.runner.piece import describe_failure
 from gpuexp.runner.progress import Progress
 from gpuexp.runner.spec import WorkerSpec
 from gpuexp.runner.workers import Pool, Workers

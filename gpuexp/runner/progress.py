@@ -8,9 +8,9 @@ class Progress(Protocol):
     """A cluster's job makes its own, by calling the class with no arguments."""
 
     def begin(self, name: str, seconds: dict[object, float]) -> None:
-        """A sweep starts, with an estimate of each piece's time."""
+        """A sweep starts, with an estimate of each trial's time."""
 
-    def update(self, piece: object, fraction: float) -> None: ...
+    def update(self, trial: object, fraction: float) -> None: ...
 
     def end(self) -> None: ...
 

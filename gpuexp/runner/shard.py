@@ -7,7 +7,7 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from gpuexp.model.plan import Plan
-from gpuexp.plan.schedule import companies, waves
+from gpuexp.plan.schedule import cohorts, waves
 from gpuexp.runner import sources, superseding
 from gpuexp.runner.environments import Environments
 from gpuexp.runner.execution import Execution
@@ -21,7 +21,7 @@ from gpuexp.store.writer import Writer, shared_files_lock
 
 def groups_of(plan: Plan, index: int, count: int) -> set[int]:
     """Groups that take turns stay together, unless there are more shards than that allows."""
-    ways = [[group for company in wave for group in company] for wave in waves(plan)], companies(plan)
+    ways = [[group for cohort in wave for group in cohort] for wave in waves(plan)], cohorts(plan)
     together = next(
         (parts for parts in ways if len(parts) >= count), [[group] for group in range(len(plan.groups))]
     )

@@ -42,7 +42,7 @@ def refuse_changes(stored: Machine, now: Machine) -> None:
 
 
 def admit(folder: Folder, loaded: dict[str, Source]) -> None:
-    """Before a piece is stored: stops the run if the piece read another version than an earlier one did."""
+    """Before a trial is stored: stops the run if the trial read another version than an earlier one did."""
     if not loaded:
         return
     with shared_files_lock(folder):

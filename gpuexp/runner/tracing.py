@@ -10,18 +10,19 @@ from gpuexp.model.machine import Machine
 from gpuexp.model.reasons import OUT_OF_TIME
 from gpuexp.model.tasks import TraceCalls, Traces
 from gpuexp.runner import sources
+from gpuexp.runner.attempts import describe_failure
 from gpuexp.runner.environments import Environments
 from gpuexp.runner.machine import locked_device
-from gpuexp.runner.piece import describe_failure
 from gpuexp.runner.progress import Progress
 from gpuexp.runner.spec import WorkerSpec
 from gpuexp.runner.turns import timeout_of
 from gpuexp.runner.workers import Workers
 from gpuexp.store import accounts
-from gpuexp.store.pieces import read_footer
 from gpuexp.store.reader import open_run
 from gpuexp.store.run import StoredRun
+from gpuexp.store.trials import read_footer
 from gpuexp.store.writer import Writer
+from gpuexp.system import collector
 from gpuexp.trace.account import Untraced, entries_of
 
 # Tracing may add this share of a sweep's time, or these seconds. Both leave room for a wrong estimate.
@@ -86,7 +87,7 @@ class Tracing:
         places = {plan.points[index].id: index for index in plan.groups[group]}
         requests = {places[each.key[0]]: each.request for each in wanted}
         found = Traces()
-        footers = [read_footer(self._folder.piece_file(each)) for each in plan.pieces_of(group)]
+        footers = [read_footer(self._folder.trial_file(each)) for each in plan.trials_of(group)]
         # Points share a worker only if they did when they were measured.
         leaks = any(each.leaks for footer in footers for each in footer.outcomes.values())
         most = 1 if leaks else len(requests)
@@ -108,7 +109,8 @@ class Tracing:
                 if each.key[:2] == (point.id, point.device) and each.wall.median_ns
             )
             untraced = {each.stage: Untraced(each.call_ns, each.wall_ns) for each in own}
-            entries = entries_of(spans, untraced, closing_sync=point.closing_sync)
+            with collector.paused():
+                entries = entries_of(spans, untraced, closing_sync=point.closing_sync)
             traces.append(accounts.PointTrace(point, traced, spans, entries))
             if traced.reason and traced.reason != OUT_OF_TIME:
                 self._workers.log(f"point {point.id} has no account: {traced.reason.text}")

@@ -66,19 +66,19 @@ def in_turns(pool: Pool, jobs: list[Job], memory_bytes: int) -> dict[Job, Reply]
 
     def turn(job: Job, worker: Interpreter, message: Measure | Go) -> None:
         nonlocal longest_s
-        has_company, begun = bool(waiting.keys() - {job}), time.monotonic()
+        has_others, begun = bool(waiting.keys() - {job}), time.monotonic()
         patience_s = _PATIENCE_S + _PATIENCE_TURNS * longest_s + _own_wait_s(job.task)
 
         def watch(fraction: float) -> None:
             job.watch(fraction)
-            if has_company and worker.idle_s() > patience_s:
+            if has_others and worker.idle_s() > patience_s:
                 raise _Stuck
 
         worker.release()
         reply = worker.ask(message, timeout_of(job.task), watch)
         pool.check_open()
         longest_s = max(longest_s, time.monotonic() - begun)
-        if isinstance(reply.value, Hung) and has_company:
+        if isinstance(reply.value, Hung) and has_others:
             raise _Stuck
         if isinstance(reply.value, Paused):
             worker.hold()

@@ -15,7 +15,7 @@ import pyarrow as pa
 from gpuexp.model.errors import BadInput
 from gpuexp.model.finding import Finding
 from gpuexp.model.machine import Machine
-from gpuexp.model.plan import Piece, Plan
+from gpuexp.model.plan import Plan, Trial
 from gpuexp.model.privacy import with_home, without_home
 from gpuexp.model.records import from_json, to_json
 from gpuexp.model.version import FORMAT_VERSION
@@ -71,8 +71,8 @@ class Folder:
         """Locks and half-written files. Polars fails on any stray file in samples/."""
         return self._root / ".work"
 
-    def piece_file(self, piece: Piece) -> Path:
-        return self.samples / f"g{piece.group:05d}-p{piece.process:03d}.parquet"
+    def trial_file(self, trial: Trial) -> Path:
+        return self.samples / f"g{trial.group:05d}-p{trial.process:03d}.parquet"
 
     def account_file(self, group: int) -> Path:
         return self._root / "account" / f"g{group:05d}.parquet"
@@ -80,7 +80,7 @@ class Folder:
     def trace_file(self, group: int) -> Path:
         return self._root / "traces" / f"g{group:05d}.parquet"
 
-    def piece_files(self) -> dict[int, list[Path]]:
+    def trial_files(self) -> dict[int, list[Path]]:
         """By group, in the order of their processes."""
         files: dict[int, list[Path]] = {}
         for file in sorted(self.samples.glob("g[0-9]*-p[0-9]*.parquet")):
@@ -157,8 +157,8 @@ class Folder:
             return [from_json(Finding, each) for each in self.read_json(self.findings)]
 
 
-def process_of(piece_file: Path) -> int:
-    return int(piece_file.stem.rpartition("-p")[2])
+def process_of(trial_file: Path) -> int:
+    return int(trial_file.stem.rpartition("-p")[2])
 
 
 def _machine_content(machine: Machine | None) -> dict[str, Any]:

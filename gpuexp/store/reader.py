@@ -88,7 +88,7 @@ def _opened(folder: Folder) -> StoredRun:
         version = upgrade.checked_version(metadata[schema.FORMAT_KEY], path)
         header = from_json(Header, json.loads(metadata[schema.HEADER_KEY]))
         points = upgrade.points(points, version)
-    files = folder.piece_files()
+    files = folder.trial_files()
     if header.complete:
         for name, size in header.files.items():
             with reading(folder.samples / name):

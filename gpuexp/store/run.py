@@ -19,8 +19,8 @@ from gpuexp.model.result import WATCHED, Key, Result
 from gpuexp.model.settings import Settings
 from gpuexp.store import accounts, results, schema
 from gpuexp.store.folder import Folder
-from gpuexp.store.pieces import read_samples
 from gpuexp.store.samples import GroupSamples, Samples
+from gpuexp.store.trials import read_samples
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 from gpuexp.model.outcome import Outcome
 from gpuexp.model.samples import PHASES, Sample, SampleColumn
 from gpuexp.store.folder import process_of, reading
-from gpuexp.store.pieces import read_footer
 from gpuexp.store.stats import Floats
+from gpuexp.store.trials import read_footer
 
 
 class GroupSamples:
@@ -73,7 +73,7 @@ class GroupSamples:
 
     def cohort(self, process: int) -> str:
         """Equal for processes whose rounds were taken together."""
-        return self._by_process[process].origin.company or self.files[0].stem
+        return self._by_process[process].origin.cohort or self.files[0].stem
 
     def column(self, column: SampleColumn) -> Floats:
         if column not in self._columns:

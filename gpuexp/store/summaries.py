@@ -60,12 +60,12 @@ class Summaries:
     def _summarize(self, group: int, samples: GroupSamples, traced: dict[str, Traced]) -> _GroupTables:
         places, found, kernels = [], [], []
         origin = samples.footers[0].origin
-        profiled = {piece.process for piece in self._plan.pieces_of(group) if piece.profiled}
+        profiled = {trial.process for trial in self._plan.trials_of(group) if trial.profiled}
         origins, provenance = [footer.origin for footer in samples.footers], origin.provenance
         in_turns = (
             False
             if any(each.is_crowded for each in origins)
-            else any(each.company for each in origins) or None
+            else any(each.cohort for each in origins) or None
         )
         for index in self._plan.groups[group]:
             point = self._plan.points[index]

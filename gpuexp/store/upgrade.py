@@ -67,7 +67,9 @@ def kernels(table: pa.Table) -> pa.Table:
 
 
 def footer(content: dict[str, Any], version: int) -> dict[str, Any]:
-    if version > 1:
+    if version == 2:
+        return content | {"origin": content["origin"] | {"cohort": content["origin"].get("company")}}
+    if version > 2:
         return content
     machine = content["machine"]
     return content | {

@@ -108,11 +108,11 @@ class Writer:
     def write_tables(self) -> None:
         folder, plan = self.folder, self.plan
         with shared_files_lock(folder):
-            files = folder.piece_files()
+            files = folder.trial_files()
             points, kernels = self._summaries.build(files)
             sizes = {file.name: file.stat().st_size for group in files.values() for file in group}
             groups, settings = range(len(plan.groups)), plan.settings
-            is_complete = all(len(files.get(group, ())) >= len(plan.pieces_of(group)) for group in groups)
+            is_complete = all(len(files.get(group, ())) >= len(plan.trials_of(group)) for group in groups)
             is_complete &= not settings.is_adaptive or folder.settled_groups().issuperset(groups)
             header = Header(
                 self.run_id,
@@ -139,7 +139,7 @@ class Writer:
 
 
 def set_aside(folder: Folder, files: list[Path]) -> None:
-    """Takes a group's pieces out of the run, and keeps them in superseded/."""
+    """Takes a group's trials out of the run, and keeps them in superseded/."""
     (aside := folder.path / "superseded").mkdir(exist_ok=True)
     with shared_files_lock(folder):
         for file in reversed(files):

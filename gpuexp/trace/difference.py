@@ -132,7 +132,7 @@ def rows_of(ours: list[Entry], theirs: list[Entry]) -> list[Row]:
 
     An account that was made from stack samples has no operators, and its rows match by line.
     """
-    if any(each.operator for each in (*ours, *theirs)):
+    if any(each.operator or each.kernel for each in (*ours, *theirs)):
         return rows_by(lambda entry: entry.innermost or entry.kernel, ours, theirs)
     return rows_by(lambda entry: entry.where, ours, theirs)
 

@@ -25,7 +25,7 @@ from gpuexp.worker.subject.subject import Op, Subject
 from gpuexp.worker.subject.verify import verify
 from gpuexp.worker.trace.profiler import Profiler
 
-# How far along the piece is once its points are warm, and once the wall clock's rounds are over.
+# How far along the trial is once its points are warm, and once the wall clock's rounds are over.
 _WARM, _WALL_DONE = 0.25, 0.9
 
 
@@ -53,7 +53,7 @@ def measure_group(
 
 
 class _Group:
-    """The points of a piece while they are measured. One that goes wrong leaves `live`, and the others go on."""
+    """The points of a trial while they are measured. One that goes wrong leaves `live`, and the others go on."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The order in which a piece's points take their turns."""
+"""The order in which a trial's points take their turns."""
 
 import random
 from collections.abc import Hashable, Iterable

@@ -24,9 +24,10 @@ _SLOW_FACTOR, _SLOW_NS = 1.5, 200_000
 _LEAST_SLOW_SHARE = 0.05
 # A wait for a CPU lands in whichever operator was running. Beyond this share of a call it could misplace the rows.
 _WAITED_SHARE = 0.05
-# The profiler takes about 3 KiB for each event. An operator is up to ten events, so a trace is cut off after so many lines.
-# It is then taken again with as many calls as fit into so many events.
-_MOST_MOVES, _MOST_EVENTS = 20_000, 150_000
+# The profiler takes about 3 KiB for each event. Long calls get a trace of about so many events, and none gets more.
+_USUAL_EVENTS, _MOST_EVENTS = 50_000, 150_000
+# A call's events are counted over so many of its lines. A trace of first or slow calls is cut off after so many.
+_COUNTED_MOVES, _MOST_MOVES = 2500, 20_000
 # Calls with stack samples and no profiler, for a point whose thread sleeps.
 _WATCHED_CALLS = 4
 # Any one call can be slow by chance, though seldom by this much.
@@ -96,7 +97,10 @@ class _Tracing:
         calls: list[TracedCall] = []
         for window in request.windows:
             self._untraced(subject, window.start - subject.seq)
-            calls += (last := self._window(subject, len(window), is_steady=window is request.windows[-1]))
+            count, is_steady = len(window), window is request.windows[-1]
+            if is_steady and request.is_long:
+                count = min(count, self._fitting_calls(subject))
+            calls += (last := self._window(subject, count, is_steady=is_steady))
         kinds = _kinds(calls, last)
         traced = Traced(new_shape_calls=_new_shape_calls(calls, kinds))
         if request.late:
@@ -148,25 +152,24 @@ class _Tracing:
         finally:
             clock.close()
 
-    def _window(
-        self, subject: Subject, calls: int, *, is_steady: bool, most_moves: int | None = _MOST_MOVES
-    ) -> list[TracedCall]:
-        """Only steady calls can be made again, if their trace is incomplete or too large."""
+    def _fitting_calls(self, subject: Subject) -> int:
+        """How many steady calls a trace has room for."""
+        self._clock.tracer = tracer = Tracer(self._backend, self._profiler, _COUNTED_MOVES)
+        counted = self._profiler.count_events(lambda: self._sampler.take(subject, self._clock, 1, WARMUP))
+        # Memory adds about one event for each of an operator's.
+        if (events := 2 * counted * max(1, tracer.moves / _COUNTED_MOVES)) > _MOST_EVENTS:
+            text = f"one call has more than the {_MOST_EVENTS:,} profiler events that a trace may hold"
+            raise _NoAccount(Reason("too_many_events", text))
+        return max(1, int(_USUAL_EVENTS / events))
+
+    def _window(self, subject: Subject, calls: int, *, is_steady: bool) -> list[TracedCall]:
+        """Only steady calls can be made again, if their trace is incomplete."""
 
         def take() -> None:
-            self._clock.tracer = Tracer(self._backend, self._profiler, most_moves)
+            self._clock.tracer = Tracer(self._backend, self._profiler, None if is_steady else _MOST_MOVES)
             self._sampler.take(subject, self._clock, calls, STEADY if is_steady else WARMUP)
 
-        try:
-            trace = next(filter(None, self._profiler.tries(take, can_repeat=is_steady)), None)
-        except profiler.CutOff as cut:
-            if not is_steady:
-                return []
-            events_per_call = cut.events * self._clock.tracer.moves / _MOST_MOVES / calls
-            if not (fitting := min(calls, int(_MOST_EVENTS / events_per_call))):
-                text = f"one call has more than the {_MOST_EVENTS:,} profiler events that a trace may hold"
-                raise _NoAccount(Reason("too_many_events", text)) from None
-            return self._window(subject, fitting, is_steady=True, most_moves=None)
+        trace = next(filter(None, self._profiler.tries(take, can_repeat=is_steady)), None)
         if trace:
             self._origin_us = self._origin_us or trace.marks[0].start_us
             return self._clock.tracer.calls(trace, self._origin_us)

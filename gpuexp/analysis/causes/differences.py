@@ -26,12 +26,12 @@ def _has_operators(found: Difference) -> bool:
     return bool(found.accounts) and not found.result.is_watched
 
 
-def _rows_with(change: Change) -> Callable[[Difference], Support | None]:
-    """A rule that claims the rows with this change. Its evidence is the largest."""
+def _rows_with(*changes: Change) -> Callable[[Difference], Support | None]:
+    """A rule that claims the rows with one of these changes. Its evidence is the largest."""
 
     def rule(found: Difference) -> Support | None:
         rows = (
-            [row for row in found.rows if row.gain_ns > 0 and row.change == change]
+            [row for row in found.rows if row.gain_ns > 0 and row.change in changes]
             if _has_operators(found)
             else []
         )
@@ -40,13 +40,22 @@ def _rows_with(change: Change) -> Callable[[Difference], Support | None]:
     return rule
 
 
+def _all_has_grown(found: Difference) -> bool:
+    """Whether the user has asked for more data: along an axis, or with larger inputs for most of the call's work."""
+    operators = [row for row in found.rows if row.change != "python"]
+    grown_ns = sum(total_ns(row.theirs) for row in operators if row.operands and row.operands.growth > 1)
+    return found.pair.axis != "variant" or grown_ns > ENOUGH * sum(total_ns(row.theirs) for row in operators)
+
+
 def _more_calls(found: Difference) -> Support | None:
     """Counts are exact, where the traced times of a loop that has one more round are not. Its Python grows with it."""
     by_time, operators = _rows_with("count")(found), [row for row in found.rows if row.change != "python"]
     more = [row for row in operators if row.theirs and row.more_calls_ns > 0 and row.change != "copy"]
     if not found.accounts or not more:
         return by_time
-    growth = sum(row.more_calls_ns for row in more) / max(sum(total_ns(row.theirs) for row in operators), 1)
+    growth = sum(max(0, row.more_calls_ns) for row in operators if row.theirs) / max(
+        sum(total_ns(row.theirs) for row in operators), 1
+    )
     cost_ns, top = growth * total_ns(found.accounts[1].steady), max(more, key=lambda row: row.more_calls_ns)
     return by_time if by_time and by_time.covered_ns >= cost_ns else Support(cost_ns, top, top.top)
 
@@ -87,7 +96,7 @@ EXTRA_WORK = Cause(
     "The slower side runs operators that the other does not, or runs them more often.",
     "Do that work once, or in one operator, if it is needed at all.",
     difference=_more_calls,
-    symptom_of=_IN_ANY_ROW,
+    symptom_of=(*_IN_ANY_ROW, "kernel_choice"),
 )
 EXTRA_COPY = Cause(
     "extra_copy",
@@ -102,15 +111,15 @@ MORE_DATA = Cause(
     Basis.ACCOUNT,
     "The slower side gives the same operators larger inputs. That explains a comparison, and is no finding.",
     "",
-    difference=_rows_with("size"),
+    difference=lambda found: _rows_with("size")(found) if _all_has_grown(found) else None,
     expected_in=("difference",),
 )
 SLOWER_OP = Cause(
     "slower_op",
     Basis.ACCOUNT,
-    "The same operator, with the same kernel, takes longer.",
+    "The same operator takes longer: on other inputs, or with the same ones.",
     "",
-    difference=_rows_with("time"),
+    difference=lambda found: _rows_with("time", *() if _all_has_grown(found) else ("size",))(found),
     symptom_of=(*_IN_ANY_ROW, "page_faults"),
 )
 PYTHON = Cause(

@@ -10,6 +10,7 @@ from gpuexp.analysis.series import Indices, Series
 from gpuexp.analysis.symptoms.kinds import Stalls
 from gpuexp.model.account import LOADER_START, wait_below
 from gpuexp.model.samples import Sample
+from gpuexp.store import stats
 from gpuexp.store.stats import Floats
 from gpuexp.trace.difference import costliest
 
@@ -70,7 +71,8 @@ GIL = Cause(
 
 def _moved_a_file(series: Series, stalls: Stalls) -> Mask:
     """A file in the system's cache makes no thread wait, so its bytes count too."""
-    least = _LEAST_FILE_BYTES + 2 * np.nan_to_num(series.typical(Sample.file_bytes))
+    usual = stats.known(series.at(Sample.file_bytes, np.setdiff1d(series.usual, stalls.calls)))
+    least = _LEAST_FILE_BYTES + 2 * np.nan_to_num(stats.median(usual))
     moved = series.count_at(Sample.file_bytes, stalls.calls)
     is_import = series.count_at(Sample.imports, stalls.calls) > 0
     return (moved > np.maximum(least, stalls.each_excess_ns * _LEAST_FILE_GBPS)) & ~is_import

@@ -14,7 +14,7 @@ from gpuexp.model.account import Entry, LineTime, Traced
 from gpuexp.model.errors import BadInput
 from gpuexp.model.machine import Gpu, Host, Machine, Software
 from gpuexp.model.outcome import Outcome
-from gpuexp.model.plan import Piece, Plan
+from gpuexp.model.plan import Plan, Trial
 from gpuexp.model.point import Point
 from gpuexp.model.privacy import storable
 from gpuexp.model.records import from_json
@@ -23,7 +23,7 @@ from gpuexp.model.settings import Settings
 from gpuexp.model.sink import Origin, PointSamples
 from gpuexp.store import accounts
 from gpuexp.store.folder import Folder, reading
-from gpuexp.store.pieces import FolderSink
+from gpuexp.store.trials import FolderSink
 from gpuexp.store.watched import rows
 from gpuexp.store.watched.lines import StackSamples
 from gpuexp.store.watched.reading import Integers, Recorded
@@ -124,7 +124,7 @@ def _add_samples(sink: FolderSink, point: Point, origin: Origin, found: list[tup
         lines += outcome.lines
         share = PointSamples(0, point.id, point.device, outcome, {})
         sink.add_blocks(
-            Piece(0, recorded.rank),
+            Trial(0, recorded.rank),
             share,
             origin,
             rows.layout(steps, names),

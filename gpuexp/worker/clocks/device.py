@@ -82,8 +82,8 @@ class DeviceClock(Clock):
 
     def settle(self, subject: Subject, round_index: int) -> None:
         """Warm-up calls, until each stage is known either to stay on its stream behind the gate, or not to."""
-        has_company = len(self.task.points) > 1
-        if self._is_decided(subject) and has_company and pacing.lead_in_calls(subject, self.task):
+        has_others = len(self.task.points) > 1
+        if self._is_decided(subject) and has_others and pacing.lead_in_calls(subject, self.task):
             self.sampler.take(subject, self, 1, WARMUP, round_index)
         while not self._is_decided(subject):
             self.sampler.take(subject, self, 1, WARMUP, round_index)

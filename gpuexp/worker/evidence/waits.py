@@ -13,6 +13,7 @@ from gpuexp.model.account import CHECKPOINT, LOADER_START, Wait, wait_below
 from gpuexp.model.privacy import anonymous
 from gpuexp.system import tasks
 from gpuexp.system.host import thread_state
+from gpuexp.worker.places import file_of, is_users
 
 # By processor: the numbers of futex and ioctl, and those of read, write, pread, pwrite, fsync and fdatasync.
 _SYSTEM_CALLS = {"x86_64": ("202", "16", "0 1 17 18 74 75"), "aarch64": ("98", "29", "63 64 67 68 82 83")}
@@ -40,11 +41,15 @@ def of_code(codes: list[CodeType]) -> tuple[Wait | None, str | None]:
         return "ranks", None
     if importing:
         # The outermost module inside the import. The script itself is a module too, but outside it.
-        modules = [Path(code.co_filename) for code in codes[: max(importing)] if code.co_name == "<module>"]
-        return "import", next(
-            (each.parent.name if each.stem == "__init__" else each.stem for each in modules[-1:]), None
-        )
+        modules = [code.co_filename for code in codes[: max(importing)] if code.co_name == "<module>"]
+        return "import", _module_name(modules[-1]) if modules else None
     return None if codes else "device", None
+
+
+def _module_name(file: str) -> str:
+    path = Path(file_of(file)[1]).with_suffix("")
+    parts = path.parts[:-1] if path.name == "__init__" else path.parts
+    return parts[-1] if is_users(file) else ".".join(parts)
 
 
 def _system_call(task: int) -> list[str]:

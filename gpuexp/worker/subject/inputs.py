@@ -13,11 +13,11 @@ class Saved:
 
     def __init__(self, namespace: dict[str, Any]) -> None:
         self._copies: dict[str, tuple[Any, Any]] = {}
-        room = _MOST_BYTES
+        left_bytes = _MOST_BYTES
         for name, value in namespace.items():
             is_tensor = type(value) is torch.Tensor and value.layout == torch.strided and not value.is_nested
-            if (is_tensor or type(value) is np.ndarray) and value.nbytes <= room:
-                room -= value.nbytes
+            if (is_tensor or type(value) is np.ndarray) and value.nbytes <= left_bytes:
+                left_bytes -= value.nbytes
                 self._copies[name] = value, value.detach().clone() if is_tensor else value.copy()
 
     def changed(self) -> list[str]:

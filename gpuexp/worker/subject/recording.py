@@ -6,7 +6,7 @@ from gpuexp.model.samples import NULL, RECORDED, WIDTH
 from gpuexp.model.tasks import Calls
 
 # Anything kept for each round, even a view, would push the op's own buffers along the heap onto fresh pages.
-_ROOM_ROWS = 4096
+_BUFFER_ROWS = 4096
 
 _SUMMED, _HIGHEST, _WITHOUT_TOTAL = (
     [column for column in RECORDED if column.total == total] for total in ("sum", "max", "null")
@@ -19,20 +19,20 @@ class Recording:
     def __init__(self, stages: int) -> None:
         self._stages = stages
         self._full: list[Calls] = []
-        self._room = np.empty((0, stages, WIDTH), dtype=np.int64)
+        self._buffer = np.empty((0, stages, WIDTH), dtype=np.int64)
         self._used = 0
         # The calls of the last block that have returned.
         self.finished = 0
         self._last_block = 0
 
     def reserve(self, calls: int) -> Calls:
-        """Room for the next calls, as calls by stages by columns, all null."""
+        """Returns rows for the next calls, as calls by stages by columns, all null."""
         self._drop_unfinished()
-        if self._used + calls > len(self._room):
-            self._full.append(self._room[: self._used])
-            room = max(calls, _ROOM_ROWS // self._stages)
-            self._room, self._used = np.empty((room, self._stages, WIDTH), dtype=np.int64), 0
-        block = self._room[self._used : self._used + calls]
+        if self._used + calls > len(self._buffer):
+            self._full.append(self._buffer[: self._used])
+            size = max(calls, _BUFFER_ROWS // self._stages)
+            self._buffer, self._used = np.empty((size, self._stages, WIDTH), dtype=np.int64), 0
+        block = self._buffer[self._used : self._used + calls]
         self._last_block, self.finished = self._used, 0
         self._used += calls
         block.fill(NULL)
@@ -45,7 +45,7 @@ class Recording:
     def by_stage(self, names: list[str]) -> dict[str, Calls]:
         """The finished calls of each stage, and of their total."""
         self._drop_unfinished()
-        calls = np.concatenate([*self._full, self._room[: self._used]])
+        calls = np.concatenate([*self._full, self._buffer[: self._used]])
         rows = {name: calls[:, stage] for stage, name in enumerate(names)}
         return rows if names == [""] else rows | {"total": _total(calls)}
 

@@ -23,10 +23,11 @@ class LineLog:
         self._moves: list[tuple[int, _Line | None, CodeType | None]] = []
         self._stack: list[tuple[_Line | None, CodeType | None]] = [(None, None)]
         self.start_ns = self.stop_ns = 0
+        self._is_importing = False
 
     def follow(self, call: Call) -> Any:
         if dynamo := sys.modules.get("torch._dynamo.eval_frame"):  # or it would compile the callbacks
-            for function in (self._enter, self._step, self._on_move):
+            for function in (self._enter, self._step, self._import, self._on_move):
                 dynamo.skip_code(function.__code__)
         previous = sys.gettrace()
         sys.settrace(self._enter)
@@ -38,6 +39,11 @@ class LineLog:
             sys.settrace(previous)
 
     def _enter(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if self._is_importing:
+            return None
+        if frame.f_code.co_name == "_find_and_load":  # an import can run millions of lines, and counts as one
+            self._is_importing = True
+            return self._import
         owner = file_of(frame.f_code.co_filename)[0]
         if owner is Owner.NOBODY or (owner is Owner.PYTHON and self._stack[-1][1]):
             return None
@@ -47,6 +53,10 @@ class LineLog:
             frame.f_trace_lines = False
             self._stack.append((self._stack[-1][0], frame.f_code))
         return self._step(frame, event, argument)
+
+    def _import(self, frame: FrameType, event: str, argument: Any) -> Any:
+        self._is_importing = event != "return"
+        return self._import
 
     def _step(self, frame: FrameType, event: str, argument: Any) -> Any:
         if event == "line":

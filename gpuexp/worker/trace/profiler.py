@@ -21,13 +21,6 @@ from gpuexp.worker.backends.backend import Backend, Call
 _MARGINS_S = (0, 0.01, 0.1)
 
 
-class CutOff(Exception):
-    """The trace was cut off, and is not worth reading."""
-
-    def __init__(self, events: int) -> None:
-        self.events = events
-
-
 def marked(backend: Backend, mark: int, call: Call) -> Any:
     """CUDA numbers its calls in order, traced or not. Two that are traced bracket the call's numbers."""
     with record_function(f"{MARK}{mark}"):
@@ -55,23 +48,30 @@ class Profiler:
 
     def start_once(self) -> None:
         """Before a CUDA graph is captured: on CUDA 11, a graph that is older than the first trace crashes it."""
-        self._record(lambda: None, 0)
+        self.count_events(lambda: None)
+
+    def count_events(self, calls: Callable[[], object]) -> int:
+        """Leaves out memory, whose events go on after `cut_off`."""
+        return len(self._record(calls, 0, with_memory=False).kineto_results.events())
 
     def tries(self, calls: Callable[[], object], *, can_repeat: bool = True) -> Iterator[Trace | None]:
         """Traces the calls again and again. A trace that lacks some of their kernels is None."""
         for margin_s in _MARGINS_S if can_repeat else _MARGINS_S[1:2]:
-            trace = self._record(calls, margin_s)
+            recorded = self._record(calls, margin_s, with_memory=self._in_detail and can_repeat)
+            if self._is_cut_off:
+                return
+            trace = _read(recorded)
             is_complete = not self._backend.sync or trace.is_complete(is_first=not self._traces)
             self._traces += 1
             self.has_seen_device |= bool(trace.activities)
             yield trace if is_complete else None
 
     def cut_off(self) -> None:
-        """Records no more operators in this trace, which then ends in `CutOff`."""
+        """Records no more operators in this trace, which is then not worth reading."""
         self._is_cut_off = True
         torch._C._autograd._enable_record_function(False)
 
-    def _record(self, calls: Callable[[], object], margin_s: float) -> Trace:
+    def _record(self, calls: Callable[[], object], margin_s: float, *, with_memory: bool) -> Any:
         backend, self._is_cut_off = self._backend, False
 
         def sentinel(mark: int) -> None:
@@ -82,7 +82,7 @@ class Profiler:
         backend.drain()
         device, detail = backend.torch_device.type if backend.sync else None, self._in_detail
         with profile(
-            use_device=device, use_kineto=True, record_shapes=detail, profile_memory=detail
+            use_device=device, use_kineto=True, record_shapes=detail, profile_memory=with_memory
         ) as profiler:
             time.sleep(margin_s)
             sentinel(OPENING)
@@ -92,9 +92,11 @@ class Profiler:
                 torch._C._autograd._enable_record_function(True)
             sentinel(CLOSING)
             time.sleep(margin_s)
-        if self._is_cut_off:
-            raise CutOff(len(profiler.kineto_results.events()))
-        with tempfile.TemporaryDirectory() as folder, collector.paused():
-            file = Path(folder, "trace.json")
-            profiler.export_chrome_trace(str(file))
-            return parse(json.loads(file.read_text(errors="replace"), strict=False)["traceEvents"])
+        return profiler
+
+
+def _read(recorded: Any) -> Trace:
+    with tempfile.TemporaryDirectory() as folder, collector.paused():
+        file = Path(folder, "trace.json")
+        recorded.export_chrome_trace(str(file))
+        return parse(json.loads(file.read_text(errors="replace"), strict=False)["traceEvents"])

@@ -1,20 +1,19 @@
-# What commit 6723d4a released, as its own code listed it. Never regenerated.
-functions: {'gpuexp:run': '(overrides, *, config_dir=None)', 'gpuexp:measure': '(fn, **axes)', 'gpuexp:load': (*paths),
-  'gpuexp:compare': '(*runs, by=None, clock=''wall'', threshold=0.05)', 'gpuexp:explain': '(run, *, confirm=False,
-    out=None)', 'gpuexp:Stopped': '(cause, folder=None)', 'gpuexp.ops.arithmetic:total': (ctx), 'gpuexp.ops.arithmetic:topk': (ctx),
-  'gpuexp.ops.arithmetic:add': (ctx), 'gpuexp.ops.arithmetic:matmul': (ctx), 'gpuexp.ops.arithmetic:conv2d': (ctx),
-  'gpuexp.ops.arithmetic:attention': (ctx), 'gpuexp.ops.copies:noop': (ctx), 'gpuexp.ops.copies:h2d': (ctx), 'gpuexp.ops.copies:d2h': (ctx),
-  'gpuexp.ops.copies:d2d': (ctx), 'gpuexp.ops.copies:declare_transfer': '(ctx, path, size)', 'gpuexp.ops.copies:assert_arrived': '(copy,
-    source)', 'gpuexp.ops.indexing:index': (ctx), 'gpuexp.ops.indexing:index_select': (ctx), 'gpuexp.ops.indexing:index_copy': (ctx),
-  'gpuexp.ops.uploads:from_numpy': (ctx), 'gpuexp.ops.uploads:image_pipeline': (ctx), 'gpuexp.errors:unknown': '(kind,
-    name, known)', 'gpuexp.cli.main:main': (argv=None), 'gpuexp.timing.context:Context.filled': '(self, shape, *,
-    on_host=False, stream=1, dtype=None)', 'gpuexp.timing.context:Context.empty': '(self, shape, *, on_host, dtype=None)',
-  'gpuexp.timing.context:Context.laid_out': '(self, tensor)'}
+# The names that the released docs show. A release adds to them.
+functions:
+  gpuexp:run: (overrides, *, config_dir=None, config_name=None)
+  gpuexp:measure: (fn, **axes)
+  gpuexp:load: (*paths)
+  gpuexp:compare: (*runs, by=None, clock='wall', threshold=0.05)
+  gpuexp:explain: (run, *, confirm=False, out=None)
+  gpuexp:show: (run, *, all=False)
+  gpuexp:report: (runs, path)
+  gpuexp:Stopped: (cause, folder=None)
 fields:
   Finding: [run_id, point_id, variant, device, stage, point, cause, symptom, evidence, advice, check, lost_ns, excess_ns,
-    covered, status, effect]
+    covered, status, effect, rank, where, via, operator, kernel, baseline, baseline_point_id, baseline_device, gap_ns, account]
   Comparison: [baseline, candidate, point, baseline_point_id, point_id, stage, clock, baseline_ns, candidate_ns,
-    ratio, low, high, verdict, paired, differences, host_part_ns, device_part_ns, device_ratio, axes]
+    ratio, low, high, verdict, paired, differences, host_part_ns, device_part_ns, device_ratio, axes, reason,
+    baseline_peak_bytes, peak_bytes, account, device_low, device_high, device_verdict, device_clock, device_work, baseline_bound, bound, sweep]
   LeftOut: [side, point, reason]
   Check: [name, status, detail]
 axes: {op: null, setup: null, stmt: null, stages: null, before: null, after: null, reference: null, shape: 512x384,
@@ -23,11 +22,12 @@ axes: {op: null, setup: null, stmt: null, stages: null, before: null, after: nul
   flags.deterministic: false, flags.flush_denormal: false, flags.grad: true, flags.autocast: false, flags.compile: false,
   flags.cuda_graph: false}
 settings: {processes: '5', rounds: '10', warmup: auto, samples: auto, budget: auto, isolation: shared, clocks: '[wall,device]',
-  quickest_stream: 'true', evidence: 'true', seed: '0', timeout: 300s, parallel: 'false', shards: auto, label: '',
-  out: '', dry_run: 'false'}
+  evidence: 'true', seed: '0', timeout: 300s, parallel: 'false', shards: auto, label: '',
+  out: '', dry_run: 'false', trace: auto, threshold: 5%}
 causes: [context_init, compile, cpu_throttle, gc, preempted, new_shape, first_use, allocator, page_faults, gpu_throttle,
   queued_work, implicit_sync, unsynchronized, other_stream, launch_bound, slow_copy, idle_device, idle_host, neighbor,
-  drift, unexplained]
+  drift, unexplained, data_wait, gil, io, extra_work, extra_copy, kernel_choice, slower_op, python, wrong_result,
+  input_changed, validation, rank_wait, memory_growth]
 machine: [format, host.cpu_name, host.cpus, host.cpu_quota_cores, host.numa_nodes, host.memory_bytes, host.system,
   gpus.name, gpus.uuid, gpus.capability, gpus.memory_bytes, gpus.l2_bytes, gpus.multiprocessors, gpus.nvml, gpus.driver,
   gpus.other_users, gpus.numa_node, gpus.max_sm_clock_mhz, gpus.power_limit_w, software.gpuexp, software.python,

@@ -1,6 +1,6 @@
 """A file in samples/ holds one group's calls in one process, and in its footer what else that process found.
 
-Both arrive in one rename, so a piece is stored whole or not at all.
+Both arrive in one rename, so a trial is stored whole or not at all.
 """
 
 import json
@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gpuexp.model.outcome import Outcome
-from gpuexp.model.plan import Piece
+from gpuexp.model.plan import Trial
 from gpuexp.model.records import from_json, to_json
 from gpuexp.model.samples import NULL, PHASES, RECORDED, WIDTH, Sample
 from gpuexp.model.sink import Origin, PointSamples
@@ -44,15 +44,15 @@ class FolderSink:
     folder: Folder
     run_id: str
 
-    def add(self, piece: Piece, points: Sequence[PointSamples], origin: Origin) -> None:
+    def add(self, trial: Trial, points: Sequence[PointSamples], origin: Origin) -> None:
         points = sorted(points, key=lambda point: point.index)
         stages = [(point, stage, calls) for point in points for stage, calls in point.by_stage.items()]
         footer = _footer(points, [(point, stage, len(calls)) for point, stage, calls in stages], origin)
-        _write(self.folder, self.folder.piece_file(piece), [self._table(piece, stages)], footer)
+        _write(self.folder, self.folder.trial_file(trial), [self._table(trial, stages)], footer)
 
     def add_blocks(
         self,
-        piece: Piece,
+        trial: Trial,
         point: PointSamples,
         origin: Origin,
         layout: list[tuple[str, int]],
@@ -60,19 +60,19 @@ class FolderSink:
     ) -> None:
         """For more rows than fit in memory. `layout` has each block's stage and length."""
         tables = (
-            self._table(piece, [(point, stage, calls)])
+            self._table(trial, [(point, stage, calls)])
             for (stage, _), calls in zip(layout, blocks, strict=True)
         )
         _write(
             self.folder,
-            self.folder.piece_file(piece),
+            self.folder.trial_file(trial),
             tables,
             _footer([point], [(point, *each) for each in layout], origin),
         )
 
-    def _table(self, piece: Piece, stages: list[tuple[PointSamples, str, Calls]]) -> pa.Table:
+    def _table(self, trial: Trial, stages: list[tuple[PointSamples, str, Calls]]) -> pa.Table:
         rows = np.concatenate([calls for _, _, calls in stages] or [np.empty((0, WIDTH), np.int64)])
-        rows[:, Sample.process] = piece.process
+        rows[:, Sample.process] = trial.process
         owner = np.repeat(np.arange(len(stages)), [len(calls) for _, _, calls in stages])
         keys = (
             [self.run_id] * len(stages),
@@ -136,8 +136,8 @@ def read_samples(file: Path) -> pa.Table:
 
 
 def conform(folder: Folder) -> None:
-    """Before a run gains pieces: its earlier ones get any column that they lack, so that all can be read together."""
-    for file in (file for files in folder.piece_files().values() for file in files):
+    """Before a run gains trials: its earlier ones get any column that they lack, so that all can be read together."""
+    for file in (file for files in folder.trial_files().values() for file in files):
         with reading(file):
             footer = None if pq.read_schema(file).equals(schema.SAMPLES) else _footer_content(file)
         if footer:

@@ -11,7 +11,7 @@ from gpuexp.model.privacy import anonymous
 from gpuexp.model.quantities import duration_text
 from gpuexp.model.reasons import Reason
 from gpuexp.model.tasks import Died, Hung, Measured, Poisoned, StateLeaks
-from gpuexp.plan.schedule import COMPANY_GROUPS
+from gpuexp.plan.schedule import COHORT_GROUPS
 from gpuexp.runner.interpreter import Reply
 from gpuexp.runner.turns import Job, timeout_of
 from gpuexp.runner.workers import Workers
@@ -21,21 +21,21 @@ InTurns = Callable[[list[Job]], dict[Job, Reply] | None]
 
 
 class Attempt:
-    """A piece, while its points are being measured in as few workers as they allow."""
+    """A trial, while its points are being measured in as few workers as they allow."""
 
     def __init__(self, job: Job, log: Callable[[str], None]) -> None:
         self._whole, self._log, task = job, log, job.task
         self.result = Measured()
-        # Equal for pieces whose workers took turns with each other.
-        self.company: str | None = None
+        # Equal for trials whose workers took turns with each other.
+        self.cohort: str | None = None
         # Whether a worker had to go without others, or run again without them, for lack of memory or for a lock.
         self.was_crowded = False
         self._hopeless = {index for index, outcome in task.known.items() if _may_do_better_alone(outcome)}
         self._suspects: set[int | None] = set()
         self._leaks = any(outcome.leaks for outcome in task.known.values())
         # The workers still to come: those that may take turns with others, and those that must run alone.
-        self.sociable = self._jobs([[index] for index in task.points] if self._leaks else [list(task.points)])
-        self.solitary: list[Job] = []
+        self.in_turns = self._jobs([[index] for index in task.points] if self._leaks else [list(task.points)])
+        self.alone: list[Job] = []
 
     def _jobs(self, batches: list[list[int]]) -> list[Job]:
         task = self._whole.task
@@ -45,21 +45,21 @@ class Attempt:
             if batch
         ]
 
-    def take(self, job: Job, reply: Reply, *, in_company: bool) -> None:
+    def take(self, job: Job, reply: Reply, *, took_turns: bool) -> None:
         value, batch = reply.value, list(job.task.points)
         if isinstance(value, Measured):
-            self._take_outcomes(value, is_shared=in_company or len(batch) > 1, in_company=in_company)
+            self._take_outcomes(value, is_shared=took_turns or len(batch) > 1, took_turns=took_turns)
         elif isinstance(value, StateLeaks):
             self._leaks = True
-            self.sociable += self._jobs([[index] for index in batch])
+            self.in_turns += self._jobs([[index] for index in batch])
         else:
             self._take_failure(value, reply.point, batch)
             # The others may have left no room to start. Whatever is measured again takes no turns with them.
-            self.was_crowded |= in_company and reply.point is None
-            if self.solitary:
-                self.company = None
+            self.was_crowded |= took_turns and reply.point is None
+            if self.alone:
+                self.cohort = None
 
-    def _take_outcomes(self, measured: Measured, *, is_shared: bool, in_company: bool) -> None:
+    def _take_outcomes(self, measured: Measured, *, is_shared: bool, took_turns: bool) -> None:
         result = self.result
         result.sources |= measured.sources
         result.provenance, result.preload = (
@@ -68,8 +68,8 @@ class Attempt:
         )
         for index, outcome in measured.outcomes.items():
             if is_shared and index not in self._hopeless and _may_do_better_alone(outcome):
-                self.solitary += self._jobs([[index]])
-                self.was_crowded |= in_company and outcome.status == "failed"
+                self.alone += self._jobs([[index]])
+                self.was_crowded |= took_turns and outcome.status == "failed"
             else:
                 outcome.leaks = self._leaks
                 result.outcomes[index], result.calls[index] = outcome, measured.calls.get(index, {})
@@ -84,38 +84,38 @@ class Attempt:
         else:
             # A kill may have come from outside, so the point gets one more try, in a worker of its own.
             self._suspects.add(culprit)
-            self.solitary += self._jobs([[] if culprit is None else [culprit]])
-        self.solitary += self._jobs([[index for index in batch if index != culprit]])
+            self.alone += self._jobs([[] if culprit is None else [culprit]])
+        self.alone += self._jobs([[index for index in batch if index != culprit]])
 
 
-def measure_pieces(workers: Workers, jobs: list[Job], in_turns: InTurns | None = None) -> list[Attempt]:
+def measure_trials(workers: Workers, jobs: list[Job], in_turns: InTurns | None = None) -> list[Attempt]:
     attempts = [Attempt(job, workers.log) for job in jobs]
-    company = uuid.uuid4().hex[:8]
-    while any(attempt.sociable or attempt.solitary for attempt in attempts):
-        # Each piece's first worker, then each one's second: those are the points that are compared.
-        ranked = [(at, job, attempt) for attempt in attempts for at, job in enumerate(attempt.sociable)]
+    cohort = uuid.uuid4().hex[:8]
+    while any(attempt.in_turns or attempt.alone for attempt in attempts):
+        # Each trial's first worker, then each one's second: those are the points that are compared.
+        ranked = [(at, job, attempt) for attempt in attempts for at, job in enumerate(attempt.in_turns)]
         owners = {
-            job: attempt for _, job, attempt in sorted(ranked, key=lambda each: each[0])[:COMPANY_GROUPS]
+            job: attempt for _, job, attempt in sorted(ranked, key=lambda each: each[0])[:COHORT_GROUPS]
         }
         if in_turns and len(owners) > 1:
             if (replies := in_turns(list(owners))) is None:
                 workers.log("a worker waited for one that was stopped, so they go one after another")
                 in_turns = None
                 for attempt in attempts:
-                    attempt.was_crowded, attempt.company = True, None
+                    attempt.was_crowded, attempt.cohort = True, None
                 continue
             for job, reply in replies.items():
                 attempt = owners[job]
-                attempt.sociable.remove(job)
-                attempt.company = company if len(replies) > 1 else None
+                attempt.in_turns.remove(job)
+                attempt.cohort = cohort if len(replies) > 1 else None
                 attempt.was_crowded |= len(replies) < len(owners)
-                attempt.take(job, reply, in_company=len(replies) > 1)
-            company = company if len(replies) == len(owners) else uuid.uuid4().hex[:8]
+                attempt.take(job, reply, took_turns=len(replies) > 1)
+            cohort = cohort if len(replies) == len(owners) else uuid.uuid4().hex[:8]
         else:
-            attempt = next(each for each in attempts if each.sociable or each.solitary)
-            job = (attempt.sociable or attempt.solitary).pop(0)
+            attempt = next(each for each in attempts if each.in_turns or each.alone)
+            job = (attempt.in_turns or attempt.alone).pop(0)
             attempt.take(
-                job, workers.ask(job.spec, job.task, timeout_of(job.task), job.watch), in_company=False
+                job, workers.ask(job.spec, job.task, timeout_of(job.task), job.watch), took_turns=False
             )
     return attempts
 
