@@ -68,7 +68,9 @@ def _transcript(match: re.Match[str]) -> str:
         main(shlex.split(match["words"]))
     output.seek(0)
     printed = output.read()
-    printed = "\n\n".join(printed.split("\n\n")[: {"only the opening": 1, "until the notes": 2}.get(match["end"])])
+    printed = "\n\n".join(
+        printed.split("\n\n")[: {"only the opening": 1, "until the notes": 2}.get(match["end"])]
+    )
     lines = [line for line in printed.splitlines() if not (match["skip"] and re.search(match["skip"], line))]
     return match["head"] + "\n".join(lines).rstrip() + "\n```"
 

@@ -16,7 +16,8 @@ _LOW_PRECISION = ("float16", "bfloat16")
 _ALIGNMENT, _WIDEST_FUSED_HEAD = 8, 256
 
 
-def of_row(row: Row, found: Difference) -> Words:
+def of_row(row: Row, found: Difference, covered_ns: float) -> Words:
+    """`covered_ns` is what the cause adds in all, of which this row is the largest part."""
     top, ours_ns = row.top, min(total_ns(row.ours), max(found.pair.times_ns))
     subject = f"Python {place_text(top)}" if row.change == "python" else place_text(top)
     against = (
@@ -40,7 +41,8 @@ def of_row(row: Row, found: Difference) -> Words:
         text += f" It runs the kernel {top.kernel}, not {row.operands.theirs.kernel}." * (
             row.change == "kernel"
         )
-    return Words(f"{text} {reason.text}".strip(), reason.advice)
+    in_all = f"That and others like it add {time_text(covered_ns)}." * (covered_ns > 2 * row.gain_ns)
+    return Words(" ".join(filter(None, (text, reason.text, in_all))), reason.advice)
 
 
 def of_other_way(way: OtherWay, found: Difference) -> Words:

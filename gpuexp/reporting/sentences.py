@@ -198,7 +198,7 @@ def reason_for(claim: Claim, difference: Difference | None) -> Words:
     """Words the cause and its place. Every command prints this for the claim."""
     place = claim.place or Place()
     if difference and isinstance(claim.evidence, Row):
-        words = operands.of_row(claim.evidence, difference)
+        words = operands.of_row(claim.evidence, difference, claim.covered_ns)
     elif difference and isinstance(claim.evidence, OtherWay):
         words = operands.of_other_way(claim.evidence, difference)
     else:
