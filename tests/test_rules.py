@@ -43,6 +43,8 @@ def test_noise_alone_is_no_finding(found, seed):
         ({"gc_ns": MS, "gc_generation": 0}, "unexplained"),
         ({"minor_faults": 90_000}, "page_faults"),
         ({"minor_faults": 100}, "unexplained"),
+        ({"minor_faults": 8000, "system_cpu_ns": 4 * MS}, "unexplained"),
+        ({"minor_faults": 8000, "system_cpu_ns": 68 * MS}, "page_faults"),
         ({"on": "asleep", "minor_faults": 3000}, "unexplained"),
         ({"device_mallocs": 1, "allocator_retries": 1}, "allocator"),
         ({"on": "asleep", "device_mallocs": 1}, "unexplained"),
@@ -286,6 +288,28 @@ def difference(found, ours, theirs, axes=None, **slower):
 )
 def test_the_difference_between_two_accounts_gets_its_name(found, ours, theirs, cause):
     assert [each.cause for each in difference(found, ours, theirs)] == [cause] * bool(cause)
+
+
+def test_a_cuda_graph_saves_the_launches_of_the_same_kernels(found):
+    kernels = row("aten::add", 200_000, 200, kernel="add")
+    graph = Made(GPU | {"flags.cuda_graph": True}, 200_000, account=[kernels])
+    (finding,) = found(graph, Made(GPU | {"flags.cuda_graph": False}, MS, account=launching(200)))
+    assert (finding.cause, finding.where, finding.operator) == ("launch_bound", "stmt:1", None)
+
+
+@pytest.mark.parametrize(
+    ("waited_ns", "expected"), [(0.01 * MS, []), (0.6 * MS, [("implicit_sync", "blocks")])]
+)
+def test_a_sync_is_a_finding_only_if_it_takes_time(found, waited_ns, expected):
+    account = [product(MS - waited_ns), row("aten::item", 0, syncs=1, sync_ns=waited_ns, wall_ns=waited_ns)]
+    assert kinds(found(Made(GPU, MS, account=account))) == expected
+
+
+def test_first_calls_that_differ_are_given_as_a_range(found):
+    def edit(calls):
+        calls.slow(calls.i == 0, (900 if calls.process == 0 else 200) * MS, context_inits=1)
+
+    assert "The first call took 201 ms to 901 ms" in found(Made(GPU, MS, edit))[0].evidence
 
 
 def test_a_difference_that_the_traces_do_not_show_is_not_put_on_their_rows(found):

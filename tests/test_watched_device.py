@@ -67,7 +67,7 @@ def test_queued_work_belongs_to_the_part_that_launched_it_and_hides_the_wait_for
     assert set(run.points["device"].to_pylist()) == {"cuda"}
     assert "queued on the device forward" in run.printed
     spikes = [each for each in gpuexp.explain(run) if each.symptom == "spikes"]
-    assert spikes[0].stage == "forward" and "the device took that long" in spikes[0].evidence
+    assert spikes[0].stage == "forward" and "the time passed on the GPU" in spikes[0].evidence
     assert not [each for each in spikes if each.where == line_of(script, "wait") and each.lost_ns > 3e8]
 
 
@@ -122,5 +122,5 @@ def test_cuda_starts_only_when_the_program_starts_it_and_a_graph_can_be_captured
         print(torch.equal(y, model(x)))
     """
     run = watched(work, script)
-    assert "91 steps were found" in run.printed and "recording has stopped" not in run.printed
+    assert "It ran 91 steps" in run.printed and "recording has stopped" not in run.printed
     assert replace(work, program=(sys.executable,)).cli("train.py").stdout == run.output == "True\n"

@@ -27,7 +27,7 @@ _WATCH_ADVICE = "If your own program stalls, run it with 'gpuexp watch'."
 # What these axes do has a sentence of its own.
 _SAID_OTHERWISE = ("shape", "gap", "wait")
 # A row of the account is named from this share of a call.
-_NAMED_SHARE = 0.1
+_NAMED_SHARE, _NEARLY_ALL = 0.1, 0.95
 
 
 def leading(found: Survey) -> list[Finding]:
@@ -54,15 +54,20 @@ def opening(found: Survey) -> list[Block]:
     has_stall = any(each.symptom == "spikes" or each.rank == "result" for each in lead)
     stalls: list[Block] = [Note(_stalls(found))] if not found.figures.has_warm_up and not has_stall else []
     if len(whole) == 1:
-        times: list[Block] = [Note(_one_point(found, whole[0]))]
+        # A finding about every call opens with its time already.
+        is_said = any(
+            each.rank == "level" and each.key == whole[0].key and each.symptom != "gap" for each in lead
+        )
+        is_said &= whole[0].key not in found.figures.disagreeing
+        times: list[Block] = [Note(_one_point(found, whole[0]))] * (not is_said)
     elif lead and lead[-1].symptom in ("gap", "first_call"):  # the medians are beside the point
         times = _gaps(found, lead[-1])
     else:
         times = _effects(found, lead) or [Note(_spread(found, whole))] * (not lead)
     # Where nothing is amiss, the time itself is the answer.
-    return (
-        [*times, *stalls, *said] if all(each.rank == "level" for each in lead) else [*stalls, *said, *times]
-    )
+    if all(each.rank == "level" for each in lead):
+        return [*times, *stalls, *said] if times else [*said, *stalls]
+    return [*stalls, *said, *times]
 
 
 def _label(found: Survey, result: Result) -> str:
@@ -109,6 +114,10 @@ def disagreement(medians_ns: list[float]) -> str:
     )
 
 
+def _share_text(share: float) -> str:
+    return "nearly all of it" if share > _NEARLY_ALL else f"about {share:.0%}"
+
+
 def _one_point(found: Survey, result: Result) -> str:
     wall, label = result.wall, _label(found, result)
     text = f"{label if len(label) <= _LONGEST_NAME else 'A call'} takes {time_text(wall.median_ns)}"
@@ -125,11 +134,11 @@ def _one_point(found: Survey, result: Result) -> str:
         lambda each: (each.where, each.outermost or each.kernel), account.steady if account else [], []
     )
     parts = [
-        f"{row.gain_ns / result.wall_ns:.0%} in {'Python ' * (not row.top.operator and not row.top.kernel)}{place_text(row.top)}"
+        f"{_share_text(row.gain_ns / result.wall_ns)} in {'Python ' * (not row.top.operator and not row.top.kernel)}{place_text(row.top)}"
         for row in rows[:_MOST_PLACES]
         if row.gain_ns > _NAMED_SHARE * result.wall_ns
     ]
-    return text + f" It spends about {listed(parts)}." * bool(parts)
+    return text + f" It spends {listed(parts)}." * bool(parts)
 
 
 def _effects(found: Survey, lead: list[Finding]) -> list[Block]:

@@ -6,6 +6,7 @@ from gpuexp.analysis.compare.pairs import Pair
 from gpuexp.analysis.symptoms.kinds import Pause
 from gpuexp.model.quantities import bytes_text
 from gpuexp.model.result import Result
+from gpuexp.reporting.folding import folded
 from gpuexp.reporting.survey import Survey
 from gpuexp.reporting.words import digits, factor_text, pause_text, range_text, time_text
 
@@ -22,7 +23,7 @@ def applies_to(found: Survey) -> bool:
 
 
 def sentences(found: Survey) -> list[str]:
-    rated = [each for each in found.run.measured if each.gbps]
+    rated = [each for each in folded(found.run.measured) if each.gbps]
     noun = _NOUNS.get(rated[0].path or "", "copy")
     return [_rates(rated, noun), *_pinning(found), *_pauses(found, noun)]
 
@@ -54,7 +55,8 @@ def _pinning(found: Survey) -> list[str]:
     text = f"Pinned memory is up to {factor_text(_gain(top))} times as fast as pageable memory"
     start = f"from {bytes_text(sizes[0])} on" if fails_up_to else f"even at {bytes_text(sizes[0])}"
     gain = f", where it is {factor_text(_gain(first))} times as fast" * (first is not top)
-    return [f"{text} (at {bytes_text(top.fast.bytes or 0)}). It helps {start}{gain}."]
+    no_pause = ", with no pause" * any(each.point.gap_s for each in found.run.measured)
+    return [f"{text} (at {bytes_text(top.fast.bytes or 0)}{no_pause}). It helps {start}{gain}."]
 
 
 def _gain(pair: Pair) -> float:

@@ -142,7 +142,11 @@ def _(evidence: queue.Unfinished, claim: Claim) -> Words:
 @worded.register
 def _(evidence: queue.Launches, claim: Claim) -> Words:
     kernels = amount(round(evidence.count), "kernel") if evidence.count else "its kernels"
-    others = f" The faster side launches {evidence.others:,.0f}." if evidence.others is not None else ""
+    others = (
+        f" The faster side launches {amount(round(evidence.others), 'time')}."
+        if evidence.others is not None
+        else ""
+    )
     device = time_text(min(evidence.device_ns, claim.result.wall_ns))
     return Words(
         f"The CPU is the bottleneck: it launches {kernels}, and the GPU runs for only {device}.{others}"

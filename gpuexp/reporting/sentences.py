@@ -31,6 +31,8 @@ from gpuexp.store import stats
 from gpuexp.trace.difference import Row, parts_of
 
 _LONGEST_NAME = 50
+# First calls within this factor of each other are given as one time.
+_ALIKE_FACTOR = 1.5
 _DOUBTS = {
     "not_again": "The effect did not come back in the rerun.",
     "drowned": "Other spikes in the rerun hide the effect.",
@@ -153,7 +155,10 @@ def symptom_text(claim: Claim) -> str:
         case Stalls(kind="first_call"):
             some = f" in {symptom.count} of {symptom.out_of} processes" * (symptom.count < symptom.out_of)
             later = f", and later ones {time_text(symptom.usual_ns)}" * bool(symptom.usual_ns)
-            return f"The first {noun} {took} {time_text(stats.median(symptom.wall_ns))}{part}{some}{later}."
+            least_ns, most_ns = symptom.wall_ns.min(), symptom.wall_ns.max()
+            are_alike = most_ns < _ALIKE_FACTOR * least_ns
+            times = time_text(stats.median(symptom.wall_ns)) if are_alike else range_text(least_ns, most_ns)
+            return f"The first {noun} {took} {times}{part}{some}{later}."
         case Stalls():
             times = range_text(symptom.wall_ns.min(), symptom.wall_ns.max())
             usual = f", where {time_text(symptom.usual_ns)} is usual" * (symptom.usual_ns >= 1)

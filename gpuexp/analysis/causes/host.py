@@ -140,9 +140,10 @@ def _has_faults_enough(series: Series, stalls: Stalls) -> Mask:
         series.typical(Sample.minor_faults)
     )
     most_ns = extra * _DEAREST_FAULT_FACTOR * (series.result.hardware.page_fault_ns or 0)
-    most_ns = np.maximum(
-        most_ns, np.minimum(series.count_at(Sample.system_cpu_ns, stalls.calls), extra * _HUGE_PAGE_NS)
-    )
+    # Faults are served in the kernel. A long stall shows its time there, which replaces the estimate.
+    kernel_ns = series.at(Sample.system_cpu_ns, stalls.calls)
+    is_shown = (stalls.each_excess_ns > 2 * _SEVERAL_TICKS_NS) & ~np.isnan(kernel_ns)
+    most_ns = np.maximum(most_ns * ~is_shown, np.minimum(np.nan_to_num(kernel_ns), extra * _HUGE_PAGE_NS))
     was_working = series.off_cpu_ns(stalls.calls) < ENOUGH * stalls.each_excess_ns
     return (extra >= LEAST_FAULTS) & (most_ns >= ENOUGH * stalls.each_excess_ns) & was_working
 

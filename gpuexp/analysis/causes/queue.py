@@ -8,7 +8,7 @@ import numpy as np
 from gpuexp.analysis.causes.cause import ENOUGH, LEVEL_SHARE, Basis, Cause, Difference, Mask, Support
 from gpuexp.analysis.series import Series
 from gpuexp.analysis.symptoms.kinds import Drift, Stalls
-from gpuexp.model.account import Account
+from gpuexp.model.account import Account, Place
 from gpuexp.model.quantities import duration_text
 from gpuexp.model.result import Result
 from gpuexp.model.samples import Sample
@@ -19,6 +19,8 @@ from gpuexp.trace.difference import total_ns
 CONTROL_BACKLOG_NS = 5_000_000
 # Less than this is within the scatter of a launch and a sync.
 _LEAST_NS = 10_000
+# A sync that takes less of a call than this is not why the call is slow.
+_SYNC_SHARE = 0.1
 # Launching is the bottleneck if it takes twice as long as the kernels, most of the call, and more than one launch does.
 _LAUNCH_SHARE, _LAUNCH_NS = 0.6, 20_000
 # A CPU that takes longer than this for each launch is doing something else.
@@ -115,7 +117,10 @@ def _blocks(series: Series) -> Support | None:
         return None
     if account and account.syncs:
         cost_ns = sum(each.sync_ns + each.host_ns * bool(each.syncs) for each in account.steady)
-        return Support(cost_ns, Syncs(account.syncs), max(account.steady, key=lambda each: each.syncs))
+        place = max(account.steady, key=lambda each: each.syncs)
+        return (
+            Support(cost_ns, Syncs(account.syncs), place) if cost_ns > _SYNC_SHARE * result.wall_ns else None
+        )
     # With no sync in its trace, what held the call was a pageable copy, or else a full launch queue.
     if not result.blocks or (
         account and not any("Pageable" in (each.kernel or "") for each in account.steady)
@@ -187,7 +192,7 @@ UNSYNCHRONIZED = Cause(
 def _uses_another_stream(series: Series) -> Support | None:
     result = series.result
     is_other = result.device.reason and result.device.reason.code == "other_stream"
-    return Support(result.wall_ns - result.call_ns) if is_other else None
+    return Support(result.wall_ns - result.call_ns, place=Place()) if is_other else None
 
 
 OTHER_STREAM = Cause(
@@ -207,8 +212,9 @@ def _launching(account: Account, covered_ns: float, others: float | None = None)
     kernels, by_line = [each for each in account.steady if each.kernel], Counter[str | None]()
     for entry in kernels:
         by_line[entry.where] += round(entry.count)
-    place = max(kernels, key=lambda each: (by_line[each.where], each.count))
-    return Support(covered_ns, Launches(account.host_ns, account.device_ns, account.launches, others), place)
+    top = max(kernels, key=lambda each: (by_line[each.where], each.count))
+    evidence = Launches(account.host_ns, account.device_ns, account.launches, others)
+    return Support(covered_ns, evidence, Place(top.where, top.via))
 
 
 def _launch_bound(series: Series) -> Support | None:
@@ -233,8 +239,11 @@ def _more_launches(found: Difference) -> Support | None:
         total_ns(each for each in side.steady if not each.kernel) for side in found.accounts
     )
     has_more = ours.launches >= max(2 * theirs.launches, theirs.launches + _MORE_LAUNCHES)
-    is_enough = ours_ns - theirs_ns >= ENOUGH * found.excess_ns
-    return _launching(ours, ours_ns - theirs_ns, theirs.launches) if has_more and is_enough else None
+    # A CUDA graph runs the same kernels from one launch.
+    is_graph = found.points[1].cuda_graph and not found.points[0].cuda_graph
+    if not (has_more or is_graph) or ours_ns - theirs_ns < ENOUGH * found.excess_ns:
+        return None
+    return _launching(ours, ours_ns - theirs_ns, 1 if is_graph else theirs.launches)
 
 
 LAUNCH_BOUND = Cause(
