@@ -309,7 +309,7 @@ def test_first_calls_that_differ_are_given_as_a_range(found):
     def edit(calls):
         calls.slow(calls.i == 0, (900 if calls.process == 0 else 200) * MS, context_inits=1)
 
-    assert "The first call took 201 ms to 901 ms" in found(Made(GPU, MS, edit))[0].evidence
+    assert "The first call took 201 to 901 ms" in found(Made(GPU, MS, edit))[0].evidence
 
 
 def test_a_difference_that_the_traces_do_not_show_is_not_put_on_their_rows(found):

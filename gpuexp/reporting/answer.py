@@ -5,6 +5,7 @@ from collections import defaultdict
 from gpuexp.analysis.compare import fits
 from gpuexp.analysis.compare.pairs import Pair
 from gpuexp.model import labels
+from gpuexp.model.account import Entry
 from gpuexp.model.finding import Finding
 from gpuexp.model.result import Result
 from gpuexp.reporting import copies, findings
@@ -114,8 +115,9 @@ def disagreement(medians_ns: list[float]) -> str:
     )
 
 
-def _share_text(share: float) -> str:
-    return "nearly all of it" if share > _NEARLY_ALL else f"about {share:.0%}"
+def _share_text(entry: Entry, share: float) -> str:
+    amount = "nearly all of it" if share > _NEARLY_ALL else f"about {share:.0%}"
+    return f"{amount} in {'Python ' * (not entry.operator and not entry.kernel)}{place_text(entry)}"
 
 
 def _one_point(found: Survey, result: Result) -> str:
@@ -134,7 +136,7 @@ def _one_point(found: Survey, result: Result) -> str:
         lambda each: (each.where, each.outermost or each.kernel), account.steady if account else [], []
     )
     parts = [
-        f"{_share_text(row.gain_ns / result.wall_ns)} in {'Python ' * (not row.top.operator and not row.top.kernel)}{place_text(row.top)}"
+        _share_text(row.top, row.gain_ns / result.wall_ns)
         for row in rows[:_MOST_PLACES]
         if row.gain_ns > _NAMED_SHARE * result.wall_ns
     ]
