@@ -98,6 +98,10 @@ class _Forking(subprocess.Popen):
         changed = {name for name, _ in environment.items() ^ os.environ.items()}
         if is_ours and not any(re.match("PYTHON|LD_|MALLOC|OMP|MKL|.*TORCH|CUDA", name) for name in changed):
             options["preexec_fn"] = instead_of_exec
+            if (
+                "watch.finish" in words[1] and options["stdout"] > 2
+            ):  # a watch closes its own copy in every fork
+                options["stdout"] = options["stderr"] = os.dup(options["stdout"])
         super().__init__(args, *more, **options)
 
 

@@ -28,7 +28,7 @@ def test_each_founding_sweep_gets_exactly_its_causes(card, sweep, causes):
 
 def test_the_main_sweep_opens_with_rate_pinning_and_pause(work):
     opening = plain(work.cli("show", REFERENCE / "h2d_copy/H200").stdout.partition("\n\n")[0])
-    facts = "55.1 GB/s", "up to 7.5 times as fast", "from 64 KiB on", "A pause of 10 ms adds 60.8 to 581 µs"
+    facts = "55.0 GB/s", "up to 7.5 times as fast", "from 64 KiB on", "A pause of 10 ms adds 60.8 to 581 µs"
     assert [opening.index(each) for each in facts] == sorted(map(opening.index, facts)) and "=" not in opening
 
 

@@ -66,7 +66,7 @@ def test_the_page_draws_every_kind_of_chart_with_the_answer_first(work, tmp_path
     charts |= {"Each call in order", "Distributions", "Bandwidth against size", "Latency against the gap"}
     charts |= {"Latency against burst position", "Host against device time"}
     assert titles[1] == "Card, link and host" and charts <= set(titles)
-    assert dom.index("The link: against H100") < dom.index("<table") < dom.index('data-state="drawn"')
+    assert dom.index("The PCIe link: against H100") < dom.index("<table") < dom.index('data-state="drawn"')
     assert "<details" in dom and not re.search(r"<details[^>]* open", dom)
     assert set(re.findall(r'href="#([^"]+)', dom)) <= set(re.findall(r' id="([^"]+)', dom))
     assert not re.search(r'(src|href)="https?:', dom)
