@@ -305,6 +305,14 @@ def test_a_sync_is_a_finding_only_if_it_takes_time(found, waited_ns, expected):
     assert kinds(found(Made(GPU, MS, account=account))) == expected
 
 
+def test_a_sync_is_not_charged_with_the_earlier_work_that_it_waits_for(found):
+    account = [product(0.2 * MS), row("aten::item", 0, syncs=1, sync_ns=4 * MS, wall_ns=4 * MS)]
+    behind = Made(GPU | {"sync": "after"}, 20 * MS, lambda calls: calls.set(True, busy_at_start=1), account)
+    findings = found(Made(GPU | {"sync": "both"}, MS), behind)
+    assert (findings[0].cause, findings[0].operator) == ("queued_work", "aten::item")
+    assert [each.excess_ns for each in findings[1:]] == [pytest.approx(MS, rel=0.2)]
+
+
 def test_first_calls_that_differ_are_given_as_a_range(found):
     def edit(calls):
         calls.slow(calls.i == 0, (900 if calls.process == 0 else 200) * MS, context_inits=1)

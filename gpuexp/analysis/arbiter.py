@@ -1,4 +1,8 @@
-"""Decides between claims, and ranks the winners. These are pure functions, and every command goes through them."""
+"""Picks a cause for each symptom, drops what is too small, and ranks the rest. Every command goes through here.
+
+A *claim* is one cause's explanation of one symptom. A *level* is a cost in every call, as opposed to a stall in some.
+A point's *partners* are the points that differ from it along one axis.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -32,11 +36,11 @@ _UNEXPLAINED_WEIGHT = 0.2
 class Standard:
     """What counts as a finding, for one kind of subject."""
 
-    # A single visible stall does if it is this many times the whole call.
+    # A single stall is a finding if it is this many times as long as the whole call.
     stall_factor: float
-    # A measured cost in every call does from this share of the whole call.
+    # A measured cost in every call is a finding from this share of the whole call.
     level_share: float
-    # Whether what a shared machine does to any program has to add up first.
+    # Whether to ignore the noise of a shared machine, such as preemption, unless it adds up to much.
     forgives_the_machine: bool
 
 
@@ -50,7 +54,7 @@ class Conclusion:
 
     claim: Claim
     rank: Rank
-    # The difference that it explains, or else the point that lacks it.
+    # The difference between two points that the claim explains, or else a partner that does not have the symptom.
     difference: Difference | None = None
     lacking: Result | None = None
 
@@ -112,7 +116,7 @@ def _matters(claim: Claim, profile: Profile, standard: Standard) -> bool:
         is_visible = symptom.each_excess_ns.max() > max(VISIBLE_NS, standard.stall_factor * whole_ns)
         return bool(adds_up and symptom.excess_ns > VISIBLE_NS if is_forgiven else adds_up or is_visible)
     if isinstance(symptom, Stalls):
-        # With no later calls to hold it to, only a cause with evidence of its own can be named.
+        # Without later calls to compare with, a first call is a finding only if its cause is known.
         is_known = cause is not UNEXPLAINED or bool(symptom.usual_ns)
         is_rare = 2 * symptom.count <= symptom.out_of or standard.forgives_the_machine
         return is_known and symptom.each_excess_ns.max() > max(
@@ -137,7 +141,7 @@ def _rank(claim: Claim) -> Rank:
 
 
 def _lacks(partner: Profile, claim: Claim) -> bool:
-    """Whether these stalls are what the sweep's axis makes."""
+    """Whether the partner is free of these stalls, so that the axis on which the two differ brings them."""
     symptom, cause, result = claim.symptom, claim.cause, claim.result
     alike = (each for each in partner.claims if (each.cause, each.symptom.kind) == (cause, symptom.kind))
     if not isinstance(symptom, Stalls) or symptom.lost_ns < _LACKS_FACTOR * sum(
@@ -157,7 +161,7 @@ def _lacks(partner: Profile, claim: Claim) -> bool:
 
 
 def _widest(explained: dict[Difference, Claim]) -> Iterator[Conclusion]:
-    """For each slower point and cause, its largest difference."""
+    """Gives the largest difference for each slower point and cause."""
     widest: dict[tuple[Key, Cause], Difference] = {}
     for found in sorted(explained, key=lambda each: -each.excess_ns):
         widest.setdefault((found.result.key, explained[found].cause), found)
@@ -169,7 +173,7 @@ def _widest(explained: dict[Difference, Claim]) -> Iterator[Conclusion]:
         if found.result.stage == "total" and (found.result.key[:2], axis) in staged:
             continue
         if claim.cause is UNEXPLAINED and claim.symptom is found:
-            # One for each axis along which nothing else differs is enough to say that there is more to learn.
+            # Report one unexplained difference for an axis at most, and none if another on that axis has a cause.
             if axis in said or found.is_of_conditions:
                 continue
             said.add(axis)
@@ -213,7 +217,7 @@ def conclusions(
 
 
 def _in_order(found: list[Conclusion]) -> list[Conclusion]:
-    """By rank and cause. Differences go by their size in one call, and all else by the time lost in the run."""
+    """Sorts by rank and cause. Differences go by their size in one call, and all else by the time lost in the run."""
 
     def size(each: Conclusion) -> float:
         symptom = each.claim.symptom

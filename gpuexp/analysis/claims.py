@@ -106,7 +106,7 @@ def _by_length(slow: Stalls, mask: arbiter.Mask) -> list[arbiter.Mask]:
 
 
 def _place_of(series: Series, cause: Cause, slow: Stalls) -> Entry | Place | None:
-    """By the calls' own stack samples. A trace of such calls adds the operator, if it agrees on the line."""
+    """Places slow calls by their stack samples. A trace of such calls adds the operator, if it agrees on the line."""
     weights: dict[Place, float] = defaultdict(float)
     for stack, excess_ns in zip(series.stacks_at(slow.calls), slow.each_excess_ns, strict=True):
         if stack and (stack.where or stack.via):
@@ -163,7 +163,7 @@ def _of_level(series: Series, cause: Cause) -> Claim | None:
 
 
 def _waits_in_every_call(series: Series, cause: Cause) -> Support | None:
-    """By the rows of its trace, or by stack samples of ordinary calls."""
+    """Finds a wait that every call has, in the rows of its trace or in stack samples of ordinary calls."""
     if not cause.wait or not series.account:
         return None
     rows = [

@@ -18,7 +18,7 @@ ALPHA = 0.05
 VERDICT_PROCESSES = 3
 # An interval whose ends are this far apart says less than the processes' own times do.
 WIDE_FACTOR = 3
-# So many degrees of freedom make Student's distribution the normal one.
+# This many degrees of freedom make Student's distribution the normal one.
 MANY_DEGREES = 1e6
 # A ratio from too few processes for a verdict is still worth explaining, from this factor beyond the threshold.
 _OBVIOUS_FACTOR = 2
@@ -44,7 +44,7 @@ class Estimate:
 
     @classmethod
     def of(cls, logs: Floats, least_error: float = 0) -> "Estimate":
-        """From each process's own log ratio."""
+        """Estimates the ratio from each process's own log ratio."""
         count = len(logs)
         error = max(float(logs.std(ddof=1)) / math.sqrt(count), least_error) if count > 1 else math.nan
         return cls(float(logs.mean()), error, max(1, count - 1), count, paired=True)

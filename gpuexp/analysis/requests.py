@@ -18,11 +18,11 @@ from gpuexp.model.samples import Sample
 from gpuexp.store import stats
 from gpuexp.store.run import StoredRun
 
-# Steady calls are traced for about this much of the CPU's untraced time, but no fewer and no more than so many.
+# Steady calls are traced for about this much of the CPU's untraced time, but no fewer and no more than this many.
 _STEADY_NS, _FEWEST_CALLS, _MOST_CALLS = 20_000_000, 2, 12
 # For a call that takes longer than this, one is enough, and one to warm up.
 _LONG_CALL_NS, _WARM_UP_CALLS = 200_000_000, 3
-# Stalls are traced in one run of calls that covers this much ordinary time, but no fewer and no more than so many.
+# Stalls are traced in one run of calls that covers this much ordinary time, but no fewer and no more than this many.
 _STALLS_NS, _FEWEST_AROUND_STALLS, _MOST_AROUND_STALLS = 100_000_000, 6, 40
 # A stall that takes longer than this to get to is left to its stack sample.
 _REACH_NS = 5_000_000_000

@@ -62,7 +62,7 @@ class Catalog:
     def for_command(
         cls, words: Sequence[str], config_dirs: Sequence[str], config_name: str | None = None
     ) -> tuple["Catalog", list[str]]:
-        """With the words that are left once those about folders are taken."""
+        """The catalog that a command line asks for, and its words apart from those about folders."""
         paths = [word for word in words if overrides.key_of(word) == "hydra.searchpath"]
         more = [
             _folder_of(each) for word in paths for each in overrides.listed(word.partition("=")[2]) if each
@@ -128,7 +128,7 @@ class Catalog:
 
 
 def _folder_of(entry: str) -> str:
-    """Of an entry of hydra.searchpath."""
+    """The folder that an entry of hydra.searchpath names."""
     if not entry.startswith("pkg://"):
         return entry.removeprefix("file://")
     top, *below = re.split("[./]", entry.removeprefix("pkg://"))

@@ -1,4 +1,4 @@
-"""From a command line's words to an experiment. Hydra says which files apply, and configures the launcher."""
+"""Turns a command line's words into an experiment. Hydra says which files apply, and configures the launcher."""
 
 import contextlib
 import re

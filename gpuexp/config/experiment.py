@@ -40,7 +40,7 @@ class Experiment:
     origins: dict[str, Node] = field(default_factory=dict)
     # The axes that the command line set or removed, by presets too.
     overridden: frozenset[str] = frozenset()
-    # Those among them that were typed as axes.
+    # The overridden axes that the user typed, as opposed to those that a preset set.
     typed: frozenset[str] = frozenset()
     own: Own = field(default_factory=Own)
     # The fields of the user's configs that need not exist yet.

@@ -57,7 +57,7 @@ def _explained(error: Exception, fault: str) -> str:
 
 
 class Tree:
-    """For one choice of the user's groups. Only the values that have changed are set again, which is what costs time."""
+    """The config for one choice of the user's groups. Setting a value is slow, so only changed ones are set again."""
 
     def __init__(self, experiment: Experiment, choices: Choices) -> None:
         self._experiment, self._choices = experiment, choices
@@ -179,7 +179,7 @@ def choices_in(values: dict[str, Any]) -> Choices:
 
 
 def resolved(experiment: Experiment) -> Experiment:
-    """With all that is the same for every point. What is left refers to an axis."""
+    """Resolves the interpolations that are the same for every point. What is left refers to an axis."""
     if not experiment.templates:
         return experiment
     experiment = _with_grids(experiment, _run_tree(experiment, ()), own.is_choice)
@@ -244,7 +244,7 @@ def _with_grids(experiment: Experiment, tree: Tree, wanted: Any) -> Experiment:
 
 
 class PointResolver:
-    """For the points of one variant and op, which all have the same axes."""
+    """Resolves interpolations for the points of one variant and op, which all have the same axes."""
 
     def __init__(self, experiment: Experiment, variant: str | None, grid: Grid) -> None:
         self._experiment, self._variant = experiment, {"variant": variant}
@@ -259,7 +259,7 @@ class PointResolver:
         return bool(self._own or self.derived)
 
     def __call__(self, values: dict[str, Any], *, is_own_op: bool) -> dict[str, Any]:
-        """With the configs that the point's code asks for. An op of the user's may ask for any."""
+        """A point's values, with the configs that its code asks for. An op of the user's may ask for any."""
         choices = choices_in({key: values[key] for key in self._own})
         if choices not in self._trees:
             self._trees[choices] = Tree(self._experiment, choices)

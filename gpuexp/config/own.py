@@ -40,7 +40,7 @@ def is_choice(key: str) -> bool:
 class Own:
     """The names that belong to the user's configs."""
 
-    # With the options of each.
+    # Each group's options.
     groups: dict[str, list[str]] = field(default_factory=dict)
     # Packages that a group is put into, and configs that are written in place.
     others: frozenset[str] = frozenset()
@@ -69,7 +69,7 @@ class Own:
         return self.groups.get(group, [])
 
     def entries(self, key: str, text: str) -> Iterator[tuple[str, Node]]:
-        """Of one word of the command line, which Hydra's own grammar reads."""
+        """The keys and values in one word of the command line, which Hydra's own grammar reads."""
         from hydra.core.override_parser.overrides_parser import OverridesParser
         from hydra.errors import HydraException
 
@@ -85,7 +85,7 @@ class Own:
 
 
 def fields_of(key: str, node: Node) -> Iterator[tuple[str, Node]]:
-    """Of a config as Hydra reads it, where a list is one value."""
+    """The keys and values of a config as Hydra reads it, where a list is one value."""
     if isinstance(node.value, dict):
         for name, each in node.value.items():
             yield from fields_of(f"{key}.{name}", each)

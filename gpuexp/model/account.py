@@ -199,13 +199,13 @@ class LineTime:
 
 @dataclass(frozen=True)
 class Work:
-    """Of one steady call."""
+    """The arithmetic and the data movement of one steady call."""
 
-    # Of products, convolutions and attention, by precision: a dtype's name, or tf32.
+    # The FLOPs of products, convolutions and attention, by precision: a dtype's name, or tf32.
     flops: dict[str, float] = field(default_factory=dict)
     # Read and written by its operators. None if one of them cannot be counted.
     bytes: float | None = None
-    # By h2d and d2h.
+    # The bytes that cross the PCIe link, by direction: h2d or d2h.
     link_bytes: dict[str, float] = field(default_factory=dict)
     # Its kernels and copies, and those of the copies that cross the link. None on the CPU.
     device_ns: float | None = None
@@ -231,7 +231,7 @@ class Traced:
 
 @dataclass(frozen=True)
 class Account:
-    """Of one point and stage."""
+    """Where the time of one point and stage goes."""
 
     entries: list[Entry]
     traced: Traced

@@ -1,6 +1,6 @@
-"""Whether code can only compute, and so leaves nothing behind in its process that another point could meet.
+"""Decides from its syntax whether code only computes. Such code changes no global state, so points may share a process.
 
-It is a list of what is known to be safe. Anything else may have any effect.
+This is an allowlist: any name that is not known to be safe makes the code unsafe.
 """
 
 import ast
@@ -14,7 +14,7 @@ _SAFE_BUILTINS = (
     "max min next object pow print range repr reversed round set slice sorted str sum super tuple type zip"
 )
 _UNSAFE_BUILTINS = {name for name in vars(builtins) if name.islower()} - set(_SAFE_BUILTINS.split())
-# All that lies directly in these is safe, but for the verbs below. A submodule has to be listed itself.
+# The attributes of these modules are safe unless they match _SWITCHING. A submodule has to be listed itself.
 _COMPUTING = re.compile(
     r"(torch(\.(nn(\.(functional|init|utils(\.rnn)?|attention))?|optim|linalg|fft|special|sparse|func|amp|testing))?"
     r"|numpy(\.(linalg|fft|random))?|math|time|itertools|functools|operator|copy|collections|dataclasses|random)"
@@ -28,18 +28,19 @@ _SAFE_NAMES = re.compile(
     r"torch\.cuda\.(synchronize|_sleep|Stream|Event|stream|current_stream|is_available)"
     r"|torch\.autograd\.(grad|backward|Function)|torch\.Tensor\.[a-z]\w*|torch\._foreach_\w+|torch\.nn\.attention\.SDPBackend\.\w+"
 )
-# Of tensors. Any other attribute could be a class's or a library's.
+# The attributes that code may assign to. They are a tensor's; any other could belong to a class or a library.
 _OWN_ATTRIBUTES = ("grad", "requires_grad", "data")
-_GIVEN = (("torch", "torch", "torch"), ("np", "numpy", "numpy"))
+# The imports that every snippet starts with, in the form that _imported() gives.
+_IMPLICIT_IMPORTS = (("torch", "torch", "torch"), ("np", "numpy", "numpy"))
 
 
 @functools.lru_cache(maxsize=4096)
 def is_harmless(sources: tuple[str, ...]) -> bool:
-    """Of the pieces of code that share one namespace."""
+    """Whether all of these pieces of code are harmless. They run in one namespace."""
     nodes = [
         node for source in sources for each in ast.parse(source).body for node in ast.walk(_as_import(each))
     ]
-    imports = [*_GIVEN, *(each for node in nodes for each in _imported(node))]
+    imports = [*_IMPLICIT_IMPORTS, *(each for node in nodes for each in _imported(node))]
     modules = {name: meaning for name, meaning, _ in imports}
     if any(modules[name] != meaning for name, meaning, _ in imports):
         return False
@@ -57,7 +58,7 @@ def is_harmless(sources: tuple[str, ...]) -> bool:
             is_own = (root == "self" and "." not in rest) or node.attr in _OWN_ATTRIBUTES
             if not (isinstance(node.ctx, ast.Load) or is_own) or re.match(r"__(?!init__)", node.attr):
                 return False
-        # A call in the middle of the chain is looked at where the chain first ends.
+        # In `torch.f().g`, only `torch.f` needs a check, and it gets one as a node of its own.
         if root not in modules or node in inner or "(" in rest or not isinstance(node.ctx, ast.Load):
             return True
         return _is_safe_name(modules[root] + dot + rest, may_be_a_module=False)

@@ -11,7 +11,7 @@ from gpuexp.model.records import per_clock
 @dataclass(frozen=True)
 class Host:
     cpu_name: str
-    # Those that this process may use.
+    # The number of CPUs that this process may use.
     cpus: int
     cpu_quota_cores: float | None
     numa_nodes: list[int]
@@ -68,7 +68,7 @@ class Calibration:
     pcie_width: int | None = None
     pcie_max_generation: int | None = None
     pcie_max_width: int | None = None
-    # Of a large square product, by precision: a dtype's name, or tf32.
+    # The rate of a large square matmul, by precision: a dtype's name, or tf32.
     ceilings_tflops: dict[str, float] = field(default_factory=dict)
 
 

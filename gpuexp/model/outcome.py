@@ -52,9 +52,9 @@ class Outcome:
     leaks: bool = False
     # The calls of a wall round, if the card lowered its clocks under them.
     throttling_calls: int = 0
-    # Of calls that overran, or that compiled again.
+    # Stack samples of calls that ran late, or that compiled again.
     stacks: list[Stack] = field(default_factory=list)
-    # Of a watched program: named, optimizer, loader, module or nothing.
+    # What marks a watched program's steps: named, optimizer, loader, module or nothing.
     steps_from: str | None = None
     # The class of the exception that ended it.
     exception: str | None = None

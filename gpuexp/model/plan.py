@@ -73,7 +73,7 @@ class Plan:
         return any(point.gc != "enabled" for point in self.points)
 
     def trials_of(self, group: int) -> list[Trial]:
-        """Those that are planned. Any that `precision` adds get the numbers after them."""
+        """A group's planned trials. Any that `precision` adds get the numbers after them."""
         count = self.settings.processes
         trials = [Trial(group, process) for process in range(count)]
         if any(CLOCKS[clock].own_processes for clock in self.settings.clocks_for(self.first_of(group))):

@@ -23,7 +23,7 @@ I_IS_OVERWRITTEN = (
 class Point(axes.Axes):
     """One thing to measure. A declared axis is an attribute, like `gap_s`; any axis is an item, like `["args.k"]`."""
 
-    # By the names that overrides use. A declared axis that is missing is at its default.
+    # The axes' values, by the names that overrides use. A declared axis that is missing is at its default.
     values: dict[str, Any]
     variant: str | None = None
     function: str | None = None
@@ -149,7 +149,7 @@ class Point(axes.Axes):
 
     @property
     def process_values(self) -> tuple[tuple[str, Any], ...]:
-        """Those that apply to a whole process, and are not at their defaults."""
+        """The values that apply to a whole process, and are not at their defaults."""
         own = (key for key in sorted(self.values) if axes.is_per_process(key))
         return tuple((key, self.values[key]) for key in own if self.values[key] != axes.default(key))
 

@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 HOME_MARK = "<home>"
-# In a worker for a revision: its checkout, and the working tree whose name that goes by.
+# Maps a folder to the name that is shown for it, such as a revision's checkout to the working tree.
 ASIDE: dict[str, str] = {}
 _RECORDED = re.compile(
     r"(OMP|MKL|OPENBLAS)_NUM_THREADS|OMP_(WAIT_POLICY|PROC_BIND|PLACES)|GOMP_SPINCOUNT|KMP_(AFFINITY|BLOCKTIME)"
@@ -36,7 +36,7 @@ def with_home(text: str) -> str:
 
 
 def anonymous(text: str) -> str:
-    """For logs and error text, whose paths are only read by people."""
+    """Hides private paths in logs and error text, where only people read them."""
     for checkout, tree in ASIDE.items():
         text = text.replace(checkout, tree)
     with contextlib.suppress(OSError):

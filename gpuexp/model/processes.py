@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 SOURCE_SUFFIXES = (".py", ".pyx", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".sh")
-# In a new worker's folder.
+# The files in a new worker's folder.
 REQUESTS, REPLIES, HEARTBEAT = "requests", "replies", "heartbeat"
 
 

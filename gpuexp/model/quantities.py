@@ -47,7 +47,7 @@ def positive_duration(text: str) -> float:
 
 
 def fraction(text: str) -> float:
-    """From 0 up to, but not, 1."""
+    """Parses a share, which must be at least 0 and less than 1."""
     number, unit = _quantity(text.strip().removesuffix("%"), "a share like 5% or 0.05")
     share = float(number / 100 if text.strip().endswith("%") else number)
     if unit or not 0 <= share < 1:

@@ -19,7 +19,7 @@ ABOVE_CEILING = 1.1
 # A device time this near to its floor is that of no work.
 _EMPTY_FACTOR = 1.25
 
-# The `start_method` of a watched program. Its steps are cut into so many stretches, which stand in for processes.
+# The `start_method` of a watched program. Its steps are cut into this many stretches, which stand in for processes.
 WATCHED, WATCHED_BLOCKS = "watch", 5
 
 Fault = Literal["tolerance", "nan", "reference"]

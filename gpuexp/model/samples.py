@@ -28,7 +28,7 @@ class ClockSpec:
     # Its column in a printed table.
     heading: str
     needs_gpu: bool = False
-    # For a clock that slows its process for good.
+    # Set for a clock that slows its process for good, and so needs processes of its own.
     own_processes: bool = False
     # The clock that fills this one's column too. Such a clock cannot be chosen by itself.
     taken_with: str | None = None
@@ -127,7 +127,7 @@ class Sample:
     pstate = SampleColumn("Just after the call; 0 is full performance.")
     throttle_reasons = SampleColumn("NVML's bit mask, just after the call.")
 
-    # Of a watched program only.
+    # Only a watched program has these.
     host_bytes = SampleColumn("The process's resident memory, read a few times a second.")
     device_bytes = SampleColumn("Held by torch's tensors on the device, at the same moments.")
     rank_wait_ns = SampleColumn(

@@ -35,7 +35,7 @@ class Origin:
     cohort: str | None = None
     # Whether workers that were to take turns could not be alive together.
     is_crowded: bool = False
-    # Of a group's first process.
+    # Only a group's first process has this.
     provenance: Provenance | None = None
     ceilings_tflops: dict[str, float] = field(default_factory=dict)
 

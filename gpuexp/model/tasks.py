@@ -47,7 +47,7 @@ class Calibrate:
 
     device: str
     clocks: tuple[str, ...]
-    # Those for which the best rate of a product is wanted.
+    # The precisions for which the best matmul rate is wanted.
     precisions: tuple[str, ...] = ()
 
 
@@ -55,7 +55,7 @@ class Calibrate:
 class Measure:
     """Asks for one trial. The answer is `Measured`, `Poisoned` or `StateLeaks`."""
 
-    # By their place in the plan.
+    # The points, by their place in the plan.
     points: dict[int, Point]
     settings: Settings
     budget_s: float

@@ -26,7 +26,7 @@ class Memory:
 class Paused:
     """A worker's turn is over. It waits for `Go`."""
 
-    # By point: a warm call with all that surrounds it. Only after the first turn, which is the set-up.
+    # Each point's cost for a warm call, with its untimed code. Only the first turn, which is the set-up, gives it.
     costs_s: dict[int, float] = field(default_factory=dict)
     memory: Memory = field(default_factory=Memory)
     # The CPU that its turn ended on.

@@ -20,7 +20,7 @@ _IN_CODE = {"float16": r"\b(float16|half)\b", "bfloat16": r"bfloat16", "float64"
 
 
 def precisions(points: Iterable[Point]) -> tuple[str, ...]:
-    """Those that these points may multiply in, so that a ceiling is measured for each."""
+    """The precisions that these points may multiply in, so that a ceiling is measured for each."""
     found: set[str] = set()
     for point in (each for each in points if each.op in _PRODUCTS or not each.is_built_in):
         code = " ".join(str(point[name]) for name in (*CODE_AXES, "configs"))
@@ -42,7 +42,7 @@ def precisions(points: Iterable[Point]) -> tuple[str, ...]:
 
 
 def declared(result: Result) -> Work:
-    """From what an op has said of itself."""
+    """The work that an op has declared for itself."""
     point, flops = result.point, {}
     if result.flops and (point.op in _PRODUCTS or not point.is_built_in) and not point.autocast:
         uses_tf32 = point.on_gpu and result.state.get("tf32_cudnn" if point.op == "conv2d" else "tf32_matmul")

@@ -1,4 +1,4 @@
-"""From NumPy arrays and image files to the device, as data loaders do it."""
+"""Ops that upload NumPy arrays and image files to the GPU, as data loaders do it."""
 
 import tempfile
 from collections.abc import Callable

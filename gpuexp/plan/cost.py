@@ -15,7 +15,7 @@ _EXTRA_CALLS, _WITH_WARM_UP = 3, 1.3
 
 
 def point_seconds(plan: Plan, point: Point) -> float:
-    """In one process."""
+    """A point's estimated time in one process."""
     samples = plan.settings.samples
     calls = plan.settings.rounds * point.burst if samples is None else samples
     idle = math.ceil(calls / point.burst) * point.gap_s + calls * point.backlog_s
@@ -25,7 +25,7 @@ def point_seconds(plan: Plan, point: Point) -> float:
 
 
 def trial_seconds(plan: Plan) -> list[float]:
-    """Of one trial of each group."""
+    """The estimated time of one trial of each group."""
 
     def seconds(points: list[Point]) -> float:
         start = _SPAWN_S if plan.is_spawned(points[0]) else _FORK_WITH_CUDA_S if points[0].on_gpu else _FORK_S

@@ -13,7 +13,7 @@ from gpuexp.plan.schedule import grouped
 
 
 def make_plan(experiment: Experiment, catalog: Catalog) -> Plan:
-    """Of an experiment whose settings are resolved."""
+    """Plans an experiment, whose settings must be resolved."""
     points = expand(experiment, catalog)
     settings = experiment.settings
     if (settings.rtol, settings.atol) != (None, None) and not any(point.reference for point in points):
@@ -41,7 +41,7 @@ def make_plan(experiment: Experiment, catalog: Catalog) -> Plan:
 
 
 def settled(plan: Plan, auto_device: str) -> Plan:
-    """With `device=auto` resolved, and so with its groups."""
+    """Resolves `device=auto`, and groups the points accordingly."""
     points = (
         point.changed({"device": auto_device}) if point.kind == "auto" else point for point in plan.points
     )

@@ -34,7 +34,7 @@ class ChartData:
     names: list[str]
     # By point: the quantiles of its steady calls.
     spreads: dict[Key, Record] = field(default_factory=dict)
-    # Of a watched program: each stage's mean time in each stretch of steps.
+    # A watched program's mean time for each stage, in each stretch of steps.
     timeline: list[Record] = field(default_factory=list)
     # A heap of the points with the most to show: their interest, their place, their name and their calls.
     _traces: list[tuple[float, int, str, list[Record]]] = field(default_factory=list)

@@ -111,7 +111,7 @@ class Comparisons(list[Comparison]):
 
     @property
     def geometric_means(self) -> dict[str, float]:
-        """Of each candidate's ratios. A staged point counts once, by its total."""
+        """The geometric mean of each candidate's ratios. A staged point counts once, by its total."""
         whole = [each for each in self if each.stage in ("", "total")]
         names = dict.fromkeys(each.candidate for each in whole)
         return {

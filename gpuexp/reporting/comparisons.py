@@ -19,17 +19,24 @@ _MOST_POINTS = 20
 _MOST_REASONS, _MOST_EFFECTS, _MOST_FITS, _MOST_UNTABLED = 5, 6, 4, 3
 
 
+_PLAIN_NAMES = {
+    "host_loop_ns": "the CPU's ns for a fixed Python loop",
+    "host_dispatch_ns": "the CPU's ns for the smallest torch call",
+}
+
+
 def comparison_blocks(result: Comparisons, *, most_rows: int | None) -> list[Block]:
-    """With `most_rows` None, everything."""
+    """With `most_rows` None, nothing is left out."""
     parts, names = result.parts, machines.short_names(result)
     if not result.is_across:
         return [
             block for part in parts for block in _along(part, most_rows, is_alone=len(parts) == 1)
         ] + caveats(result)
     baselines = listed(list(dict.fromkeys(names[part[0].baseline] for part in parts)))
+    candidates = listed(list(dict.fromkeys(names[each.candidate] for each in result)))
     clock = f", on the {result[0].clock} clock" * (result[0].clock != "wall")
     blocks: list[Block] = [
-        Heading(f"{', '.join(part.sweep for part in parts)} against {baselines}{clock}"),
+        Heading(f"{', '.join(part.sweep for part in parts)}: {candidates} against {baselines}{clock}"),
         *opening(result),
     ]
     if len({(each.sweep, each.part, each.name) for each in result.topics}) > _MOST_UNTABLED or len(names) > 2:
@@ -108,7 +115,7 @@ def _verdicts(result: Comparisons) -> list[Block]:
 
 
 def closing(result: Comparisons, most_rows: int | None) -> list[Block]:
-    """What the table has to be read against."""
+    """The totals and the doubts that follow the table."""
     by_candidate: dict[str, list[Comparison]] = {}
     for each in result:
         by_candidate.setdefault(each.candidate, []).append(each)
@@ -153,11 +160,15 @@ def _doubts(result: Comparisons) -> list[Block]:
         each for each, pair in zip(result, result.pairs, strict=True) if pair.ratio.verdict == "inconclusive"
     ]
     if result.is_across and len(undecided) > 1:
-        advice = "Separate runs differ by that much. Repeat them and compare them all"
-        advice += "." if result.pairs[0].candidate.is_watched else ", or put both sides in one sweep."
+        advice = "Chance alone makes separate runs differ that much. Repeat them and compare them all"
+        first = result.pairs[0]
+        is_one_machine = first.baseline.hardware.gpu_name == first.candidate.hardware.gpu_name
+        advice += (
+            ", or put both sides in one sweep." if is_one_machine and not first.candidate.is_watched else "."
+        )
         return [
             Note(
-                f"{len(undecided):,} of {len(result):,} {result[0].clock} verdicts are inconclusive. {advice}"
+                f"{len(undecided):,} of {len(result):,} verdicts on {result[0].clock} time are inconclusive. {advice}"
             )
         ]
     blocks: list[Block] = [
@@ -206,7 +217,7 @@ def _totals(name: str, own: list[Comparison], mean: float | None, across: bool) 
         else _versions(own)
     )
     pairs = (
-        f"{key} {' → '.join(clipped(axes.text(key, v) or 'none', 60) for v in values)}"
+        f"{_PLAIN_NAMES.get(key, key)} {' → '.join(clipped(axes.text(key, v) or 'none', 60) for v in values)}"
         for key, values in differences.items()
     )
     return [

@@ -62,7 +62,7 @@ def effect_table(effects: list[Effect], names: dict[str, str]) -> Table:
 
 
 def ladders_of(sides: list[Side]) -> dict[str, dict[str, list[Result]]]:
-    """By the ladder's name, and then by machine."""
+    """The results along each series of sizes, by the series' name and then by machine."""
     found: dict[Hashable, dict[str, list[Result]]] = {}
     for side in sides:
         for key, ladder in fits.ladders(side.pooled, side.runs[0].header.derived_axes).items():
@@ -115,8 +115,8 @@ def fit_blocks(sides: list[Side], names: dict[str, str], most: int | None) -> li
         *["machine"] * (len(sides) > 1),
         "latency",
         "rate",
-        "half the rate at",
-        "largest error",
+        "size for half the rate",
+        "worst misfit",
     ]
-    table = Table(headers, rows, 1 + (len(sides) > 1), ("largest error",) if most else ())
+    table = Table(headers, rows, 1 + (len(sides) > 1), ("worst misfit",) if most else ())
     return [*[table] * bool(rows), *map(Note, notes[:_MOST_NAMED])]

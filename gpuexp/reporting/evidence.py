@@ -83,7 +83,7 @@ def _(evidence: startup.SetUp, claim: Claim) -> Words:
     texts = [f"It imported {evidence.module}."] * bool(evidence.module)
     texts += [f"It called cudaMalloc {amount(evidence.mallocs, 'time')}."] * bool(evidence.mallocs)
     texts += [
-        "Loading a kernel waits for all work that is queued on the GPU, and there was some."
+        "It had to load a kernel, which waited for the work that was already queued on the GPU."
     ] * evidence.waited_for_gpu
     return Words(" ".join(texts), f"Import {evidence.module} at the top of the file." * bool(evidence.module))
 
@@ -102,7 +102,7 @@ def _(evidence: memory.Staged, claim: Claim) -> Words:
     text = f"The CPU first {listed(steps)}"
     if evidence.gbps and evidence.best_gbps:
         text += f", so it moves {digits(evidence.gbps)} GB/s in place of {digits(evidence.best_gbps)}"
-    advice = ["Keep the tensor contiguous."] * evidence.is_strided
+    advice = ["Create the tensor contiguous, or make it so once, outside the loop."] * evidence.is_strided
     advice += ["Copy from a buffer that you pin once, with pin_memory(), and reuse."] * evidence.is_pageable
     return Words(f"{text}.", " ".join(advice))
 
@@ -128,9 +128,11 @@ def _(evidence: queue.Syncs, claim: Claim) -> Words:
         advice = "Pin the CPU tensor: non_blocking=True needs that."
         return Words("In spite of non_blocking=True, the CPU waits for the copy.", advice)
     count = f" {amount(evidence.count, 'time')} a call" if evidence.count else ""
-    others = f", and on the faster side {amount(evidence.others, 'time') if evidence.others else 'never'}"
+    others = (
+        f" The faster side {'waits ' + amount(evidence.others, 'time') if evidence.others else 'never does'}."
+    )
     advice = "Pass non_blocking=True, with pinned memory." * claim.result.crosses_link
-    return Words(f"The CPU waits for the GPU{count}{others * (evidence.others is not None)}.", advice)
+    return Words(f"The CPU waits for the GPU{count}.{others * (evidence.others is not None)}", advice)
 
 
 @worded.register
@@ -187,7 +189,7 @@ def _(evidence: results.Restored, claim: Claim) -> Words:
 def _(evidence: results.ThreadState, claim: Claim) -> Words:
     states = {
         "gpu": "the time passed on the GPU",
-        "working": "the thread was running all that time",
+        "working": "the thread was busy on its CPU, and not waiting",
         "asleep": "the thread was asleep, waiting for something",
         "no_cpu": "the thread neither ran nor slept, as when a virtual machine's host takes its CPU",
     }

@@ -32,21 +32,25 @@ def listed(
     for number, group in enumerate(groups[:most], 1):
         lines = []
         for each in group if everything else group[:1]:
-            lines += ["See above."] if each in said else [each.evidence, *details(each, found)]
+            lines += (
+                ["See the answer at the top."] if each in said else [each.evidence, *details(each, found)]
+            )
             lines += _test(each)
         if len(group) > 1 and not everything and not most:
             sizes = list(map(_cost_ns, group[1:]))
-            each_call = f", at {range_text(min(sizes), max(sizes))} a call" * (group[0].rank != "result")
-            lines.append(f"The same in {counted(len(sizes), 'more case')}{each_call}. --all lists them.")
+            each_call = f", at {range_text(min(sizes), max(sizes))} per call" * (group[0].rank != "result")
+            lines.append(f"The same in {counted(len(sizes), 'more point')}{each_call}. --all lists them.")
         blocks.append(Item(f"{number}. {group[0].cause}: {_size(group)}", lines))
     if most and len(groups) > most:
         blocks.append(Note(f"For {counted(len(groups) - most, 'more cause')}: gpuexp explain RUN"))
     if most and any(group[0].check for group in groups):
-        blocks.append(Note("To run these tests: gpuexp explain RUN --confirm"))
+        blocks.append(Note("To run these tests and see which causes hold: gpuexp explain RUN --confirm"))
     if remarks := [
         each.excess_ns for each in found.findings if each.rank == "remark" and not (everything or each.effect)
     ]:
-        blocks.append(Note(f"First calls took up to {time_text(max(remarks))} longer than later ones."))
+        blocks.append(
+            Note(f"A process's first call took up to {time_text(max(remarks))} longer than later ones.")
+        )
     return blocks
 
 
@@ -62,8 +66,8 @@ def _size(group: list[Finding]) -> str:
     if group[0].symptom == "spikes" and not group[0].gap_ns:
         return f"{time_text(sum(each.lost_ns for each in group))} in all, in {points}"
     most_ns = max(map(_cost_ns, group))
-    call = "the first call" if group[0].symptom == "first_call" else "a call"
-    return f"{'up to ' * (len(group) > 1)}{time_text(most_ns)} in {call}, in {points}"
+    call = "in the first call" if group[0].symptom == "first_call" else "per call"
+    return f"{'up to ' * (len(group) > 1)}{time_text(most_ns)} {call}, in {points}"
 
 
 def _test(finding: Finding) -> list[str]:
@@ -72,13 +76,16 @@ def _test(finding: Finding) -> list[str]:
             finding.status
         ]
         return [f"{status}: {finding.effect}"]
-    return [f"To test it, add: {shlex.join(finding.check)}"] * bool(finding.check)
+    return [f"To test this cause, run again with: {shlex.join(finding.check)}"] * bool(finding.check)
 
 
 def tables(found: Survey, findings: list[Finding], *, most: int | None, most_rows: int) -> list[Block]:
     """The accounts of these findings' differences, or if they have none, those of the slowest points."""
     run, blocks = found.run, list[Block]()
-    for finding in [each for each in findings if each.account][:most]:
+    with_account = [each for each in findings if each.account]
+    if most is not None:  # one for each cause
+        with_account = [next(own) for _, own in itertools.groupby(with_account, key=lambda each: each.cause)]
+    for finding in with_account[:most]:
         blocks.append(
             Heading(
                 f"Where {clipped(finding.point, 80)} loses time to {clipped(finding.baseline or '', 80)}", 3

@@ -16,7 +16,7 @@ def _agree(first: Result, other: Result) -> bool:
 
 
 def folded(results: list[Result]) -> dict[Result, str]:
-    """Those that are to be shown, each with the text for its dtype if it stands for several.
+    """The results to show, each with the text for its dtype if it stands for several.
 
     To a plain copy of equal bytes the dtype is nothing, as long as the times bear that out.
     """

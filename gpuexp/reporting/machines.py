@@ -97,7 +97,7 @@ def _of_work(
         )
         clauses.append(f"the same, within {result.parts[0].threshold * 100:g}%, at {where}")
     lead, unsure = (
-        {"card": "The GPU", "link": "The PCIe link", "whole": "Wall time"}[part],
+        {"card": "The GPU's own time", "link": "The PCIe link", "whole": "Wall time"}[part],
         by_verdict["inconclusive"],
     )
     if unsure and not clauses:

@@ -150,7 +150,9 @@ def _of_settings(found: Difference) -> Words:
     if slow.point.on_gpu != fast.point.on_gpu:
         small = "Work this small costs more to launch than to do. Batch it, or keep it on the CPU."
         advice = small if slow.point.on_gpu and slow.bound == "host" else f"Run it on {fast.point.device}."
-        return Words(f"It runs on {slow.point.device}, and not on {fast.point.device}.", advice)
+        return Words(
+            f"Here it runs on {slow.point.device}, and on the faster side on {fast.point.device}.", advice
+        )
     if switch := _of_switches(found):
         return switch
     if (slow.hardware.gpu_name, slow.hardware.cpu_name) != (fast.hardware.gpu_name, fast.hardware.cpu_name):

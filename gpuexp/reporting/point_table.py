@@ -79,10 +79,16 @@ def blocks(found: Survey, most_rows: int | None) -> list[Block]:
     notes = [f"{len(folded) - len(shown):,} more rows are left out; 'gpuexp show --all' prints them."] * (
         len(folded) > len(shown)
     )
+    notes += ["dtype any: a copy of that size takes the same time in each dtype."] * any(
+        folded[row] for row in shown
+    )
     if compared:
         first = next(iter(compared.values()))
         baseline = clipped(labels.label(first.baseline.point, gate.axes_of(run)[:1]), 60)
-        notes.append(f"The ratio is a row's time divided by that of the baseline, {baseline}.")
+        notes.append(f"The ratio is a row's time over that of the baseline, {baseline}.")
+        notes += [
+            "It is taken round by round, so it can differ from the ratio of the medians."
+        ] * first.ratio.estimate.paired
         notes += ["? is inconclusive."] * any(each.verdict == "inconclusive" for each in compared.values())
         notes += [f"Each verdict is {doubts.ONE_PROCESS}."] * first.ratio.estimate.of_rounds
     notes += [

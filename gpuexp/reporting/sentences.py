@@ -53,7 +53,7 @@ def finding_of(found: Conclusion, names: list[str]) -> Finding:
     why = reason_for(claim, found.difference)
     texts = [seen, why.text]
     if found.lacking and isinstance(claim.symptom, Stalls):
-        texts.append(f"With {_name(found.lacking, result)} that does not happen.")
+        texts.append(f"That does not happen in the point with {_name(found.lacking, result)}.")
     return Finding(
         run_id=result.run_id,
         point_id=result.point_id,
@@ -107,7 +107,11 @@ def _covered(claim: Claim, difference: Difference | None) -> float | None:
 def difference_text(found: Difference, slow: str, fast: str) -> str:
     fast_ns, slow_ns = sorted(found.pair.times_ns)
     ratio = max(found.pair.ratio.value, 1 / found.pair.ratio.value)
-    return f"{slow} is {change_against(ratio, fast)}{both_times(slow_ns, fast_ns, ratio)}."
+    point = found.result.point
+    burst = " That is over a whole burst, and not just its first call." * bool(
+        point.gap_s and point.burst > 1
+    )
+    return f"{slow} is {change_against(ratio, fast)}{both_times(slow_ns, fast_ns, ratio)}.{burst}"
 
 
 def effect_text(base: str, other: str, pairs: list[Pair]) -> str:
@@ -208,9 +212,15 @@ def reason_for(claim: Claim, difference: Difference | None) -> Words:
         words = operands.of_other_way(claim.evidence, difference)
     else:
         words = evidence.worded(claim.evidence, claim)
-        texts = _doing_text(claim, difference), words.text, _where_text(place)
+        texts = _doing_text(claim, difference), words.text, _both_text(claim, difference), _where_text(place)
         words = Words(" ".join(filter(None, texts)), words.advice)
     return Words(words.text, words.advice or evidence.advice_in(place.via) or claim.cause.advice)
+
+
+def _both_text(claim: Claim, difference: Difference | None) -> str:
+    others = difference.fast.claims if difference and claim.symptom is not difference else []
+    has_it = any((each.cause, each.symptom.kind) == (claim.cause, claim.symptom.kind) for each in others)
+    return "The faster side has this cost too, but less of it." * has_it
 
 
 def _where_text(place: Entry | Place) -> str:

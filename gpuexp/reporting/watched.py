@@ -43,7 +43,7 @@ def opening(found: Survey, *, everything: bool = False) -> list[Block]:
         blocks.append(Note("No step was much slower than the others." if is_even else slowest))
     firsts = [each for each in found.findings if each.symptom == "first_call"]
     if first := max(firsts, key=lambda each: each.excess_ns, default=None):
-        blocks.append(Note(first.evidence))
+        blocks.append(Item("At the start:", [first.evidence]))
     return blocks
 
 

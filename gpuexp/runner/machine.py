@@ -39,7 +39,7 @@ def _ask(workers: Workers, task: Task, purpose: str, spec: WorkerSpec | None = N
 
 
 def describe(workers: Workers, points: Iterable[Point] = ()) -> Machine:
-    """With what each other interpreter of these points finds."""
+    """Describes this machine, and what each other interpreter of these points finds on it."""
     specs = {
         name: WorkerSpec(interpreter_of(name))
         for name in dict.fromkeys(point.python for point in points)
@@ -114,7 +114,7 @@ def locked_device(machine: Machine, device: str, progress: Progress) -> Abstract
 def calibrated(
     machine: Machine, points: list[Point], settings: Settings, workers: Workers, progress: Progress
 ) -> Machine:
-    """With a floor for each default clock, and for any other that is asked for."""
+    """Measures an empty call's time on each default clock, and on any other that is asked for."""
     wanted = Settings(
         clocks=tuple(name for name in CHOOSABLE_CLOCKS if name in (*Settings.clocks, *settings.clocks))
     )
@@ -128,7 +128,7 @@ def calibrated(
 
 
 def inspected(progress: Progress) -> Machine:
-    """For `doctor`. A link shows its speed only under load, which a card that someone else is using is spared."""
+    """The machine, for `doctor`. A link shows its speed only under load, which a card in someone else's use is spared."""
     with contextlib.closing(Pool()) as workers:
         machine = describe(workers)
         free = [

@@ -45,7 +45,7 @@ def _sources(top: Path, names: Iterable[str]) -> frozenset[str]:
 
 
 def commits_of(revisions: Iterable[str | None]) -> dict[str, str]:
-    """For the working tree, the commit that it is on, marked if a tracked file differs from that."""
+    """Each revision's commit. The working tree has the one that it is on, marked if a tracked file differs from that."""
     commits = {}
     for name in dict.fromkeys(filter(None, revisions)):
         repository, wanted = _repository(), "HEAD" if name == WORKING_TREE else name
@@ -90,7 +90,7 @@ class Checkouts:
         return _sources(self._repository, names)
 
     def of(self, revision: str) -> tuple[Checkout, tuple[str, ...]]:
-        """With the folders to import from: the working folder's place in it, its top, and their src/."""
+        """A revision's checkout, and the folders to import from: the working folder's place in it, its top, and their src/."""
         top, files = self._repository, self._tree_files
         if revision != WORKING_TREE:
             if not (top := self._folder / self._commits[revision]).exists():
@@ -103,7 +103,7 @@ class Checkouts:
         return Checkout(str(self._repository), str(top), files, self._tree_files), tuple(folders)
 
     def _check_out(self, store: Path, tree: Path, commit: str, target: Path) -> None:
-        """From the git folder `store`, whose working tree is `tree` if it has one."""
+        """Checks a commit out of the git folder `store`, whose working tree is `tree` if it has one."""
         target.mkdir(exist_ok=True)
         own = {
             "GIT_INDEX_FILE": str(self._folder / "index"),

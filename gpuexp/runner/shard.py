@@ -29,7 +29,7 @@ def groups_of(plan: Plan, index: int, count: int) -> set[int]:
 
 
 def path_word(path: Path) -> str:
-    """In hexadecimal, since Hydra's grammar cannot carry every path."""
+    """Writes a path in hexadecimal, since Hydra's grammar cannot carry every path."""
     return f"x{os.fsencode(path.absolute()).hex()}"
 
 

@@ -13,7 +13,7 @@ from gpuexp.store.writer import Writer
 
 # One process of some groups, each with the places of the points that it is to measure, or None for all.
 Step = dict[Trial, list[int] | None]
-# Without `max_time`, measuring ends after this long, or after so many times what the planned processes took.
+# Without `max_time`, measuring ends after this long, or after this many times what the planned processes took.
 _LEAST_S, _FACTOR = 45, 4
 _MOST_PROCESSES = 999
 

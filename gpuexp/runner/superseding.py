@@ -1,4 +1,4 @@
-"""Starts a begun group again where its earlier trials must not be pooled with new ones."""
+"""On resuming, sets aside a half-measured group's trials if they must not be pooled with new ones."""
 
 from collections.abc import Container
 
@@ -14,11 +14,11 @@ from gpuexp.store.writer import set_aside
 def set_aside_begun_groups(
     folder: Folder, plan: Plan, groups: Container[int], here: Machine | None = None
 ) -> None:
-    """Those that an earlier release measured wrongly and, given `here`, those begun on other hardware."""
+    """A group is measured anew if `kept_cast_weights` spoiled its times, or if its hardware is not that of `here`."""
     for group, files in folder.trial_files().items():
         if group in groups and len(files) < len(plan.trials_of(group)):
-            point, then = plan.first_of(group), read_footer(files[0]).origin.hardware
-            if kept_cast_weights(point, then) or (
-                here and then.changes_to(machine_for(here, point).hardware(point.device))
+            point, recorded = plan.first_of(group), read_footer(files[0]).origin.hardware
+            if kept_cast_weights(point, recorded) or (
+                here and recorded.changes_to(machine_for(here, point).hardware(point.device))
             ):
                 set_aside(folder, files)

@@ -1,4 +1,4 @@
-"""From a command line's words to finished runs."""
+"""Runs the sweeps that a command line asks for."""
 
 import contextlib
 from collections.abc import Iterator, Sequence

@@ -25,16 +25,17 @@ from gpuexp.store.writer import Writer
 from gpuexp.system import collector
 from gpuexp.trace.account import Untraced, entries_of
 
-# Tracing may add this share of a sweep's time, or these seconds. Both leave room for a wrong estimate.
+# Optional traces get this share of the sweep's time, and at least these seconds. That is less than the documented
+# fifth or 2 s, since a trace can take longer than estimated.
 _SHARE, _LEAST_S = 0.12, 1.2
 # Starting a process and its profiler, on a GPU and on the CPU.
 _GPU_START_S, _CPU_START_S = 1.0, 0.1
-# No answer draws on more points than this.
+# Optional traces stop at this many points.
 _MOST_POINTS = 16
 
 
 class Tracing:
-    """One process's share of a run's tracing."""
+    """Traces the groups that this runner has measured."""
 
     def __init__(
         self,
@@ -55,8 +56,8 @@ class Tracing:
             for at in range(len(plan.groups))
             if at in groups and not self._folder.account_file(at).exists()
         }
-        is_done = not measured_s and len(left) < len(plan.groups) and plan.settings.trace != "all"
-        if plan.settings.trace == "off" or not left or is_done:
+        was_traced_before = not measured_s and len(left) < len(plan.groups) and plan.settings.trace != "all"
+        if plan.settings.trace == "off" or not left or was_traced_before:
             return
         stored = open_run(self._folder.path)
         wanted = candidates(stored, left)
@@ -117,7 +118,7 @@ class Tracing:
         accounts.write(self._folder, self._writer.run_id, group, traces)
 
     def _ask(self, spec: WorkerSpec, task: TraceCalls, found: Traces) -> None:
-        """Settles at least one more point."""
+        """Records a trace or a failure for at least one of the task's points, so the caller's loop ends."""
         reply = self._workers.ask(spec, task, timeout_of(task))
         if isinstance(reply.value, Traces):
             found.traced |= reply.value.traced

@@ -1,4 +1,4 @@
-"""Lock-step: workers that are alive together, and take their rounds in turn while the others are held still."""
+"""Lock-step: workers that are alive together, and take their rounds in turn while the others are suspended."""
 
 import contextlib
 import random
@@ -18,7 +18,7 @@ from gpuexp.runner.workers import Pool
 
 # Another worker starts only if this many times the largest one's memory is free.
 _MEMORY_FACTOR = 1.25
-# A worker is stuck if it does nothing for this long, plus so many times the longest turn so far.
+# A worker is stuck if it does nothing for this long, plus _PATIENCE_TURNS times the longest turn so far.
 _PATIENCE_S, _PATIENCE_TURNS = 3, 2
 
 
@@ -29,13 +29,13 @@ class Job:
     watch: Watch
 
 
-def _own_wait_s(task: Measure | TraceCalls) -> float:
+def _longest_pause_s(task: Measure | TraceCalls) -> float:
     return max((point.gap_s + point.backlog_s for point in task.points.values()), default=0)
 
 
 def timeout_of(task: Measure | TraceCalls) -> float:
-    """In seconds, with room for the waits that its points ask for."""
-    return task.settings.timeout + _own_wait_s(task)
+    """A task's timeout in seconds, with room for the pauses that its points ask for."""
+    return task.settings.timeout + _longest_pause_s(task)
 
 
 def _fits_another(workers: list[Memory], limit_bytes: int) -> bool:
@@ -50,13 +50,13 @@ def _fits_another(workers: list[Memory], limit_bytes: int) -> bool:
 
 
 class _Stuck(Exception):
-    """The worker whose turn it is seems to wait for one that is stopped, as for a lock."""
+    """The worker whose turn it is makes no progress, probably because a suspended one holds a lock that it needs."""
 
 
 def in_turns(pool: Pool, jobs: list[Job], memory_bytes: int) -> dict[Job, Reply] | None:
     """The replies of as many jobs as fit in memory together, which is at least one. They start in this order.
 
-    None if one of them waited for another, so that they have to be measured one after another.
+    Returns None if a worker got stuck behind a suspended one. The jobs then have to run one after another.
     """
     first = jobs[0].task
     shuffler = random.Random(f"{first.settings.seed} {first.process}")
@@ -67,7 +67,7 @@ def in_turns(pool: Pool, jobs: list[Job], memory_bytes: int) -> dict[Job, Reply]
     def turn(job: Job, worker: Interpreter, message: Measure | Go) -> None:
         nonlocal longest_s
         has_others, begun = bool(waiting.keys() - {job}), time.monotonic()
-        patience_s = _PATIENCE_S + _PATIENCE_TURNS * longest_s + _own_wait_s(job.task)
+        patience_s = _PATIENCE_S + _PATIENCE_TURNS * longest_s + _longest_pause_s(job.task)
 
         def watch(fraction: float) -> None:
             job.watch(fraction)
@@ -106,6 +106,7 @@ def in_turns(pool: Pool, jobs: list[Job], memory_bytes: int) -> dict[Job, Reply]
 
 
 def _paced_alike(waiting: dict[Job, Paused]) -> Go:
+    """Evens out the workers' estimates of a call's cost, so that points with equal inputs make as many calls."""
     alike: dict[Hashable, dict[int, float]] = defaultdict(dict)
     for job, paused in waiting.items():
         for index, cost_s in paused.costs_s.items():

@@ -52,7 +52,7 @@ def write(folder: Folder, run_id: str, group: int, points: Sequence[PointTrace])
 
 
 def read_traced(file: Path) -> dict[str, Traced]:
-    """By `point_id`. Empty for a group that was not traced."""
+    """What each point's trace found, by `point_id`. Empty for a group that was not traced."""
     if not file.exists():
         return {}
     with reading(file):
@@ -81,7 +81,7 @@ def read_accounts(file: Path) -> dict[Key, Account]:
 
 
 def read_spans(file: Path) -> dict[tuple[str, str], list[Span]]:
-    """By `point_id` and device."""
+    """The stored spans, by `point_id` and device."""
     found: dict[tuple[str, str], list[Span]] = {}
     for key, row in _rows(file, schema.TRACES):
         found.setdefault(key[:2], []).append(Span(**row))

@@ -81,7 +81,7 @@ class Folder:
         return self._root / "traces" / f"g{group:05d}.parquet"
 
     def trial_files(self) -> dict[int, list[Path]]:
-        """By group, in the order of their processes."""
+        """Each group's trial files, in the order of their processes."""
         files: dict[int, list[Path]] = {}
         for file in sorted(self.samples.glob("g[0-9]*-p[0-9]*.parquet")):
             # A file-sharing tool may have left a copy beside it, such as "g00000-p000 (1).parquet".
@@ -139,7 +139,7 @@ class Folder:
             return from_json(Machine, content) if "host" in content else None
 
     def settled_groups(self) -> set[int]:
-        """Those to which `precision` will add no more processes."""
+        """The groups to which `precision` will add no more processes."""
         file = self._root / "settled.json"
         return set(self.read_json(file)) if file.exists() else set()
 

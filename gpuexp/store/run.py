@@ -115,7 +115,7 @@ class StoredRun:
         return GroupSamples(self.files[result.group]).of(result.point_id, result.stage)
 
     def account_of(self, result: Result) -> Account | None:
-        """Also for a result whose card has been renamed, for a comparison with another machine."""
+        """A result's account, even if its card has been renamed for a comparison with another machine."""
         return self.accounts.get((result.point_id, self._devices[result.group], result.stage))
 
     @cached_property
@@ -191,7 +191,7 @@ class Run:
 
 
 def _array(values: list[Any]) -> pa.Array:
-    """In the values' own type if they have one, and otherwise as text. No two values are made alike."""
+    """An array of the values' own type if they share one, and otherwise of text. Different values stay different."""
     distinct = {repr(value): value for value in values if value is not None}.values()
     kinds = {float if type(value) is int else type(value) for value in distinct}
     would_merge = kinds == {float} and len(set(distinct)) < len(distinct)

@@ -61,7 +61,7 @@ class GroupSamples:
         return Samples(self, self._slices.get((point_id, stage), slice(0, 0)))
 
     def outcomes(self, index: int) -> dict[int, Outcome]:
-        """Of the point with this place in the plan, by process."""
+        """Each process's outcome for the point with this place in the plan."""
         return {
             process: each.outcomes[index]
             for process, each in self._by_process.items()

@@ -47,7 +47,7 @@ def after_stopping(error: float, degrees: float) -> float:
 
 
 def summarize(values: Floats, process: Floats, tick_ns: float | None, *, is_adaptive: bool = False) -> Timing:
-    """Of one clock's steady values. Processes that agree to the tick must not make the interval collapse."""
+    """Summarizes one clock's steady values. Processes that agree to the tick must not make the interval collapse."""
     middle, medians = (
         ticks.median_on(values, tick_ns),
         [ticks.median_on(values[run], tick_ns) for run in runs_of(process)],

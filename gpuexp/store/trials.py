@@ -58,7 +58,7 @@ class FolderSink:
         layout: list[tuple[str, int]],
         blocks: Iterable[Calls],
     ) -> None:
-        """For more rows than fit in memory. `layout` has each block's stage and length."""
+        """Adds a trial block by block, for more rows than fit in memory. `layout` has each block's stage and length."""
         tables = (
             self._table(trial, [(point, stage, calls)])
             for (stage, _), calls in zip(layout, blocks, strict=True)

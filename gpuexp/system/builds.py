@@ -18,7 +18,7 @@ class Build:
 
     @property
     def requirement(self) -> str:
-        """With ===, since pip takes an installed 2.13.0+cpu for a match of ==2.13.0 and does nothing."""
+        """A pip requirement with ===, since pip takes an installed 2.13.0+cpu for a match of ==2.13.0 and does nothing."""
         return f"torch==={self.version}"
 
     @property

@@ -15,7 +15,7 @@ _MOST_ENTRIES = 2**15
 
 @contextlib.contextmanager
 def paused() -> Iterator[None]:
-    """For building a trace's many small objects, where collections would take half of the time."""
+    """Holds off garbage collection, which would take half of the time while a trace's many small objects are built."""
     if was_enabled := gc.isenabled():
         gc.disable()
     try:

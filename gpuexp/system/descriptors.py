@@ -53,7 +53,7 @@ class KeptFile:
         return self._number
 
     def read(self, size: int) -> bytes:
-        """From the start."""
+        """Reads from the start of the file."""
         return os.pread(self._checked(), size, 0)
 
     def write(self, content: bytes) -> None:

@@ -17,7 +17,7 @@ from gpuexp.system.cgroup import read_text
 if sys.platform != "win32":
     import resource
 
-# In a thread's stat file, counted from behind its name.
+# The field of a thread's stat file that holds its CPU, counted from behind its name.
 _PROCESSOR_FIELD = 36
 
 
@@ -125,7 +125,7 @@ def has_nvidia_card(devices: Path = Path("/sys/bus/pci/devices")) -> bool:
 
 
 def describe() -> Host:
-    """In the parent only: a worker need not have psutil."""
+    """Describes the host. Only the parent calls this: a worker need not have psutil."""
     import psutil
 
     model = re.search(r"^model name\s*: (.+)$", read_text(Path("/proc/cpuinfo")), re.MULTILINE)

@@ -34,7 +34,7 @@ class Card:
 
     @staticmethod
     def find(uuid: str) -> "Card | None":
-        """By UUID, because NVML and CUDA number the cards differently."""
+        """Finds a card by its UUID, because NVML and CUDA number the cards differently."""
         _ask("Init")
         if (handle := _ask("DeviceGetHandleByUUID", f"GPU-{uuid}")) is not None:
             return Card(handle, handle)

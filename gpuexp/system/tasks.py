@@ -13,7 +13,7 @@ _MOST_BYTES = 256
 
 
 def beginning(task: int, name: str) -> str:
-    """Of the thread's file of that name, or '' where it cannot be read."""
+    """The start of the thread's /proc file of that name, or '' where it cannot be read."""
     path = f"/proc/self/task/{task}/{name}".encode()
     if _LIBC is None or (file := _LIBC.open(path, os.O_RDONLY | os.O_CLOEXEC)) < 0:
         return ""

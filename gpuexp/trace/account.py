@@ -1,4 +1,4 @@
-"""Sums spans into an account: a row for each line, operator and kernel."""
+"""Sums spans into an account, which breaks a call's time down by line, operator and kernel."""
 
 import json
 from collections import Counter, defaultdict
@@ -10,13 +10,13 @@ from gpuexp.trace.kernels import short_name
 from gpuexp.trace.replay import Replay
 from gpuexp.trace.timeline import is_sync, slices_of
 
-# A row's line, operator and kernel. Python outside any operator has a row for each library function too.
+# A row's line, operator, kernel and library function. The last is set only for Python outside any operator.
 _Key = tuple[str | None, str | None, str | None, str | None]
 
 
 @dataclass(frozen=True)
 class Untraced:
-    """A steady call's times without the profiler."""
+    """A warmed-up call's times without the profiler: until it returns, and with its closing sync."""
 
     call_ns: float
     wall_ns: float
@@ -25,7 +25,7 @@ class Untraced:
 @dataclass
 class _Sums:
     numbers: dict[str, float] = field(default_factory=lambda: defaultdict(float))
-    # The time with each, so that the row can show the costliest.
+    # The row's time by library function and by inputs. It shows the costliest of each.
     by_via: dict[str | None, float] = field(default_factory=lambda: defaultdict(float))
     by_inputs: dict[str | None, float] = field(default_factory=lambda: defaultdict(float))
 
@@ -58,7 +58,7 @@ def entries_of(
         known, own = untraced.get(stage) if kind == "steady" else None, []
         sums: dict[_Key, _Sums] = defaultdict(_Sums)
         for call in by_seq.values():
-            _add(sums, call, known.call_ns if known else None, closing_sync=closing_sync)
+            _add_call(sums, call, known.call_ns if known else None, closing_sync=closing_sync)
         in_order = _inputs_in_order(next(iter(by_seq.values())))
         for key, each in sums.items():
             inputs = max(each.by_inputs, key=each.by_inputs.__getitem__, default=None)
@@ -78,21 +78,24 @@ def _inputs_in_order(call: list[Span]) -> dict[_Key, str]:
     return {key: json.dumps(own) for key, own in found.items() if len(set(own)) > 1}
 
 
-def _add(sums: dict[_Key, _Sums], spans: list[Span], call_ns: float | None, *, closing_sync: bool) -> None:
+def _add_call(
+    sums: dict[_Key, _Sums], spans: list[Span], call_ns: float | None, *, closing_sync: bool
+) -> None:
+    """Adds one call to the rows. Its `wall_ns` is the time on the critical path, which the call's end waits for."""
     replay = Replay(slices_of(spans), closing_sync=closing_sync)
     host_ns = replay.untraced_ns(call_ns)
     on_host, on_device = replay.critical_path(host_ns)
     counted, syncs = set(), Counter(_key(span) for span in spans if is_sync(span))
-    for part, own_ns, awaited_ns in zip(replay.slices, host_ns.tolist(), on_host.tolist(), strict=True):
+    for part, own_ns, critical_ns in zip(replay.slices, host_ns.tolist(), on_host.tolist(), strict=True):
         span, row = part.span, sums[_key(part.span)]
         row.add_time(span, "host_ns", own_ns)
-        row.numbers["wall_ns"] += awaited_ns
+        row.numbers["wall_ns"] += critical_ns
         if span.role == "api" and (span.operator or "").endswith(span.name) and span.launch not in counted:
             counted.add(span.launch)
             row.numbers["count"] += 1
             syncs[_key(span)] += bool(part.waits_for)
-    for span, awaited_ns in on_device:
-        sums[_key(span)].numbers["wall_ns"] += awaited_ns
+    for span, critical_ns in on_device:
+        sums[_key(span)].numbers["wall_ns"] += critical_ns
     for span in spans:
         if span.role == "operator" or span.role in ON_DEVICE:
             sums[_key(span)].numbers["count"] += span.count

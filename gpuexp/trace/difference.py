@@ -12,7 +12,7 @@ from gpuexp.trace.operands import Operands
 COPIES = ("aten::copy_", "aten::clone", "aten::_to_copy", "aten::contiguous")
 # Why a row takes longer on our side: Python, a new copy, more calls, larger inputs, another kernel, or none of these.
 Change = Literal["python", "copy", "count", "size", "kernel", "time"]
-# A difference shows so many rows, none under this share of the largest.
+# A difference shows this many rows, none under this share of the largest.
 _MOST_PARTS, _LEAST_PART_SHARE = 12, 0.005
 
 

@@ -124,7 +124,7 @@ def _executed(calls: Iterable[HostEvent]) -> Iterator[HostEvent]:
 
 
 def parse(events: list[dict[str, Any]]) -> Trace:
-    """From Chrome's trace format."""
+    """Reads events in Chrome's trace format."""
     marks, api_calls, activities, operators, main_thread = [], [], [], [], 0
     anchors_us, memory = defaultdict(list), defaultdict(list)
     for event in events:

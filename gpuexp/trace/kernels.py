@@ -10,7 +10,7 @@ _COMMONPLACE = re.compile(
     r"|(Load|Store)Without?Cast|(Load|Store)WithCast|gpu_kernel\w*|ReduceOp|func_wrapper_t|Params|Kernel2?"
     r"|[AB]?(Unary|Binary)Functor|Scalar|enable_if\w*|type|Unknown|[a-z]"
 )
-# In the names of cuBLAS and cuDNN. The types, layout, tile and alignment stay.
+# The parts of cuBLAS's and cuDNN's kernel names that say nothing. The types, layout, tile and alignment stay.
 _PADDING = re.compile(r"xmma_|tilesize|_warp(group)?size[0-9x]+|_execute_\w*|generated_fort_native_")
 _DTYPES = {
     "float": "float32",

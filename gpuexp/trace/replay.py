@@ -1,4 +1,4 @@
-"""Plays a traced call again without the profiler's overhead, to find what the call really waits for.
+"""Simulates a traced call without the profiler's overhead, to find what the call really waits for.
 
 The profiler slows the CPU, so a trace shows a GPU that idles where it otherwise would not. Kernels keep their times.
 """
@@ -15,11 +15,11 @@ from gpuexp.trace.timeline import QUEUE_LAUNCHES, Slice
 
 _Times = NDArray[np.float64]
 
-# The profiler's overhead lies within this much of each slice. The rest of a long slice is real as it stands.
+# At most this much of a slice's time, for each of its events, is taken to be inflated by the profiler.
 _OVERHEAD_NS = 10_000
-# So much of that is real: as a rule, and at least. A tiny operator on the CPU reads seven times its true time.
+# The usual and the least share of that time which is real. A tiny operator on the CPU reads seven times too long.
 _USUAL_REAL_SHARE, _LEAST_REAL_SHARE = 0.4, 0.08
-# Kernels differ by this much between two processes, so a call that waits for them is fitted no closer.
+# Kernels differ by this much between two processes, so a call that waits for them needs no closer fit.
 _SLACK_SHARE = 0.02
 # The GPU's own pause between two kernels that were queued back to back.
 _KERNEL_PAUSE_NS = 1000
@@ -29,7 +29,7 @@ _BISECTIONS = 10
 @dataclass(frozen=True)
 class _Kernel:
     span: Span
-    # With the pause ahead of it, if it followed another at once.
+    # Its duration, plus _KERNEL_PAUSE_NS if it was queued behind another.
     cost_ns: float
     end_ns: float
     # The slice that launched it, and the kernel that it had to wait for.
@@ -73,7 +73,7 @@ class Replay:
     def _play(
         self, host_ns: _Times, *, with_waits: bool = True
     ) -> tuple[float, list[_Kernel], dict[int, int]]:
-        """When the call returns, its kernels, and for each slice after which the CPU waits, the kernel."""
+        """Gives the time at which the call returns, its kernels, and the kernel that each waiting slice waits for."""
         done_ns, delay_ns = np.cumsum(host_ns).tolist(), 0.0
         kernels: list[_Kernel] = []
         last_on: dict[int, int] = {}

@@ -22,7 +22,7 @@ _DTYPES = {
 }  # fmt: skip
 _MOST_OPERANDS = 6
 _JSON = json.JSONEncoder(separators=(",", ":"))
-# Beyond so many moves with no operator between them, those of one place are stored as one span.
+# Beyond this many moves with no operator between them, those of one place are stored as one span.
 _MOST_SINGLE_MOVES = 32
 
 
@@ -54,7 +54,7 @@ def _inputs(arguments: dict[str, Any]) -> str | None:
 
 
 class Joiner:
-    """For the calls of one trace. A span's times are nanoseconds from `origin_us` on the profiler's clock."""
+    """Makes the spans of one trace's calls. Their times are nanoseconds from `origin_us` on the profiler's clock."""
 
     def __init__(self, trace: Trace, origin_us: float) -> None:
         self._trace, self._origin_us = trace, origin_us

@@ -51,7 +51,7 @@ class Cuda:
 
 
 class Events:
-    """Of one card at a time."""
+    """The CUDA events that time a watched program's segments, on one card at a time."""
 
     def __init__(self, cuda: Cuda) -> None:
         self._cuda = cuda

@@ -72,7 +72,7 @@ class Step:
 
 
 def _call(flag: Flag, at: ast.stmt) -> ast.stmt:
-    """In a process that gets the function by pickle the name is missing, and nothing is to happen."""
+    """The statement that marks a step. It does nothing in a process that got the function by pickle, and lacks the name."""
     statement = ast.parse(f"try: {CALLED}({int(flag)})\nexcept NameError: pass").body[0]
     for node in ast.walk(statement):
         ast.copy_location(node, at)

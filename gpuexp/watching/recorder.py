@@ -19,13 +19,13 @@ from gpuexp.worker.evidence.meter import Meter
 
 _ROW, _BLOCK_ROWS = len(COLUMNS), 1024
 _START, _CALL, _FILE_BYTES = int(Sample.start_ns), int(Sample.call_ns), int(Sample.file_bytes)
-# With so many blocks unwritten, the loop waits for the disk. Nothing is dropped, and memory stays bounded.
+# With this many blocks unwritten, the loop waits for the disk. Nothing is dropped, and memory stays bounded.
 _MOST_BLOCKS = 32
-# The costly counters are read this often, and after a segment that overran by a quarter and by this.
+# The costly counters are read this often, and after a segment that took a quarter and _OVERRUN_NS longer than usual.
 _READING_NS, _OVERRUN_NS = 200_000_000, 4_000_000
-# After each such reading, so many segments have their file bytes counted, to learn what is usual.
+# After each such reading, this many segments have their file bytes counted, to learn what is usual.
 _COUNTED_SEGMENTS = 16
-# So short a segment between two parts of a step needs no event at its end.
+# A shorter segment between two parts of a step gets no CUDA event at its end.
 _EMPTY_NS = 15_000
 _HOST_PROBES = (
     process.ProcessTime,
@@ -38,7 +38,7 @@ _HOST_PROBES = (
 
 
 class Recorder:
-    """For the thread that makes it."""
+    """Records the thread that creates it, and no other."""
 
     def __init__(self, on_fault: Callable[[Exception], None], write_now: Callable[[], None]) -> None:
         self._on_fault, self._write_now = on_fault, write_now
@@ -54,17 +54,17 @@ class Recorder:
         self.events: Events | None = None
         self._meter, self._counters = Meter(), Counters(None, _HOST_PROBES)
         self.file_bytes = process.FileBytes(None)
-        # The segment in which a count of those was last begun. The background begins one when a segment overruns.
+        # The last segment whose file bytes are counted. The background thread starts a count when a segment overruns.
         self.counting_bytes_in = self._counts_bytes_until = NULL
         blank = [
             0 if column in self._meter.quiet_columns or column >= PART else NULL for column in range(_ROW)
         ]
         self._blank = array("q", blank) * _BLOCK_ROWS
-        # By their numbers. A segment's row follows from its own number.
+        # Segment n is row n % _BLOCK_ROWS of block n // _BLOCK_ROWS.
         self.blocks: dict[int, array[int]] = defaultdict(lambda: self._blank[:])
         # The segments that have ended.
         self.count = 0
-        # By a part and the one before it.
+        # The usual length of a segment, keyed by its part and the part before it.
         self._typical_ns: dict[int, int] = {}
         self._kind = self._due_ns = 0
         self.since_ns = self.overruns_at_ns = perf_counter_ns()

@@ -274,7 +274,7 @@ class Watch:
         self._terminal.close()
 
     def _answer(self) -> None:
-        """In a process of its own, which may load what it likes."""
+        """Prints the answer from another process, so that the program's own imports stay as they are."""
         command = [sys.executable, "-c", _FINISH, str(Path(__file__).parents[2]), str(self._shown)]
         with contextlib.suppress(OSError, ValueError, KeyboardInterrupt):
             for stream in filter(None, (sys.stdout, sys.stderr)):

@@ -76,7 +76,7 @@ def _of_many_lengths(backend: Backend, clock: str) -> Call:
 
 
 def _readings(device: str, clock: str, call: Call) -> dict[str, NDArray[np.int64]]:
-    """Of the columns that the clock fills. Through the sampler itself, so that a floor is what `noop` shows."""
+    """Reads the clock's columns through the sampler itself, so that a floor is what `noop` shows."""
     # Every clock takes at least a whole burst, even one that would otherwise make do with fewer calls.
     point = Point(
         {"op": "noop", "device": device, "shape": None, "burst": _BURST if CLOCKS[clock].needs_gpu else 1}

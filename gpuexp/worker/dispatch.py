@@ -1,4 +1,4 @@
-"""From a task to the function that does it."""
+"""Hands each task to the function that does it."""
 
 from gpuexp.model.tasks import Calibrate, Describe, FindFunctions, Measure, Measured, Task, TraceCalls, Traces
 from gpuexp.model.wire import Heartbeat

@@ -35,7 +35,7 @@ def is_checked_out(path: str) -> bool:
 
 
 def files_of(names: Iterable[str]) -> dict[str, str]:
-    """Of those modules that were imported from a file. A lazy module must not be asked for an attribute."""
+    """The files of these modules, where they have one. A lazy module must not be asked for an attribute."""
     specs = ((name, _spec_of(sys.modules.get(name))) for name in names)
     return {
         name: spec.origin

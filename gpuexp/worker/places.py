@@ -54,7 +54,7 @@ def _packages() -> tuple[str, ...]:
 
 @functools.cache
 def code_folders() -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Those of code that is not the user's, and the places in them of what pip installed from a path or from git."""
+    """The folders of code that is not the user's, and the places in them of what pip installed from a path or from git."""
     packages = _packages()[:-1]
     own = set()
     for origin in (file for folder in packages for file in Path(folder).glob("*.dist-info/direct_url.json")):
@@ -78,7 +78,7 @@ def is_users(path: str) -> bool:
 
 @functools.cache
 def file_of(path: str) -> tuple[Owner, str]:
-    """With its short name."""
+    """Whose file this is, and its short name."""
     if snippet := _SNIPPET.fullmatch(path):
         return Owner.USER, snippet[1]
     if path.startswith("<") or _GENERATED.search(path):

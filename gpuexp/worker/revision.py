@@ -26,7 +26,7 @@ def _lines(file: Path) -> list[bytes]:
 
 
 def _top_level(files: frozenset[str]) -> dict[str, list[str]]:
-    """By the name that imports them: the modules and packages that lie in no package."""
+    """The modules and packages that lie in no package, by the name that imports them."""
     found: dict[str, list[str]] = {}
     for file in map(PurePosixPath, sorted(files)):
         path = file.parent if file.name == "__init__.py" else file
@@ -156,7 +156,7 @@ class Revision:
             )
 
     def check_point(self, loaded: Iterable[str]) -> None:
-        """After a point's calls, given the files of all modules."""
+        """Checks, after a point's calls, that each loaded file of the repository came from this revision."""
         if self._refusal:
             raise self._refusal
         if self._top != self._tree and not any(map(self.holds, loaded)):

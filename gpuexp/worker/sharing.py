@@ -1,4 +1,4 @@
-"""Watches what points do to the process that they share."""
+"""Detects state that leaks between points in one process, and notes which imports are worth preloading."""
 
 import sys
 import time
@@ -14,12 +14,12 @@ _WORTH_PRELOADING_S = 0.25
 
 
 class Guard:
-    """The plan has put together only harmless code, or the same code on several inputs. This checks the outcome."""
+    """Checks at run time that the points which the plan has put into one process really leave its state alone."""
 
     def __init__(self, points: Collection[Point]) -> None:
         self._is_harmless = all(point.is_harmless for point in points)
         self._start = self._expected = self._read()
-        # A run that an earlier release began can have any code in one group.
+        # A group holds harmless code, or the same code on several inputs. A resumed run of format 1 can mix any code.
         self._is_same_code = not self._is_harmless and len({point.sharing_key for point in points}) == 1
         self._first: int | None = None
 
@@ -27,7 +27,11 @@ class Guard:
         return footprint.Footprint((), (process_state.found(),)) if self._is_harmless else footprint.taken()
 
     def allows(self, index: int | None) -> bool:
-        """After a point's code has run. The same code may change what it likes, if it does so alike for each point."""
+        """Whether the process is still as expected, after this point's code has run.
+
+        Where all points run the same code, the settings that the first one changes become the expected ones.
+        It may not leave threads, children or the like behind (`Footprint.lasting`).
+        """
         now = self._read()
         self._first = index if self._first is None else self._first
         if self._is_same_code and index == self._first and now.lasting == self._start.lasting:
@@ -46,7 +50,7 @@ class SetupImports:
         self._before, self._begun = set(sys.modules), time.perf_counter()
 
     def __exit__(self, *error: object) -> None:
-        if len(sys.modules) > len(self._before) + 1:  # one is the point's own namespace
+        if len(sys.modules) > len(self._before) + 1:  # every setup adds one module, for its own names
             self._seconds += time.perf_counter() - self._begun
             self._modules += imports.libraries_among(
                 name for name in list(sys.modules) if name not in self._before

@@ -26,7 +26,7 @@ _Way = tuple[Any, str, Callable[..., None]]
 
 
 class Sources:
-    """By a name that holds on another machine: relative to the working folder if it lies in there."""
+    """The user's source files, by names that hold on another machine: relative to the working folder if they lie in it."""
 
     def __init__(self) -> None:
         self.found: dict[str, Source] = {}

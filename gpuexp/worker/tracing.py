@@ -24,9 +24,9 @@ _SLOW_FACTOR, _SLOW_NS = 1.5, 200_000
 _LEAST_SLOW_SHARE = 0.05
 # A wait for a CPU lands in whichever operator was running. Beyond this share of a call it could misplace the rows.
 _WAITED_SHARE = 0.05
-# The profiler takes about 3 KiB for each event. Long calls get a trace of about so many events, and none gets more.
+# The profiler takes about 3 KiB for each event. Long calls get a trace of about this many events, and none gets more.
 _USUAL_EVENTS, _MOST_EVENTS = 50_000, 150_000
-# A call's events are counted over so many of its lines. A trace of first or slow calls is cut off after so many.
+# A call's events are counted over this many of its lines. A trace of first or slow calls is cut off after this many.
 _COUNTED_MOVES, _MOST_MOVES = 2500, 20_000
 # Calls with stack samples and no profiler, for a point whose thread sleeps.
 _WATCHED_CALLS = 4
@@ -193,7 +193,7 @@ def _warm(window: list[TracedCall]) -> list[TracedCall]:
 
 
 def _kinds(calls: list[TracedCall], last: list[TracedCall]) -> dict[int, CallKind]:
-    """By the calls' numbers. Those that are none of the three are left out."""
+    """Each call's kind, by its number. A call that is neither first, steady nor slow is left out."""
     later = [call for call in last if call.seq]
     ordinary_ns = statistics.quantiles([call.wall_ns for call in later * 2], n=4)[0]
     most_ns = _SLOW_FACTOR * ordinary_ns + _SLOW_NS

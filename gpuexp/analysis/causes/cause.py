@@ -65,7 +65,7 @@ class Cause:
 
     name: str
     basis: Basis
-    # For the reference, and for a finding whose evidence suggests nothing more exact.
+    # The reference prints these two. So does a finding whose evidence suggests nothing more exact.
     meaning: str
     advice: str
     # Completes "The call was ...".

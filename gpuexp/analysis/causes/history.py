@@ -103,7 +103,7 @@ NEIGHBOR = Cause(
     "neighbor",
     Basis.STATE,
     "The untimed code around the call changes its time.",
-    "Time it among the code that really surrounds it. A loop of the call alone makes it look faster.",
+    "Time it among the code that really surrounds it. Timed by itself in a loop, it looks faster than it is.",
     difference=_only_its_neighbors_differ,
     symptom_of=("queued_work", "allocator", "page_faults", "gpu_throttle"),
     control=lambda result: [f"{hook}=" for hook in ("before", "after") if result.point[hook]],

@@ -18,7 +18,7 @@ _OWN_WAIT_FACTOR = 1.5
 LEAST_FAULTS = 8
 # In a stall, a fault can cost this many times what it did in the calibration: a hypervisor may have to map it too.
 _DEAREST_FAULT_FACTOR = 8
-# A huge page can cost this much. So many in one call are small pages.
+# A huge page can cost this much. A call with more than _MOST_HUGE_PAGES faults is taken to touch small pages.
 _HUGE_PAGE_NS, _MOST_HUGE_PAGES = 500_000, 2000
 # Time in the kernel is counted in scheduler ticks, so it is believed only where it spans several.
 _SEVERAL_TICKS_NS = 20_000_000

@@ -25,7 +25,7 @@ _SYNC_SHARE = 0.1
 _LAUNCH_SHARE, _LAUNCH_NS = 0.6, 20_000
 # A CPU that takes longer than this for each launch is doing something else.
 _MOST_PER_LAUNCH_NS = 150_000
-# A side launches more from twice as many kernels, and so many more.
+# A side counts as launching more if it has twice the other's kernels, and at least this many more.
 _MORE_LAUNCHES = 10
 
 
@@ -78,11 +78,11 @@ def _waits_for_earlier_work(series: Series) -> Support | None:
     # Without a time of its own, only a backlog has a known size. A call that blocks waits for the rest.
     unknown_ns = min(point.backlog_s * 1e9, result.wall_ns) or result.call_ns * result.blocks
     queued_ns = result.wall_ns - own_ns if own_ns else unknown_ns
-    return (
-        Support(queued_ns, Queued(own_ns))
-        if queued_ns > max(_LEAST_NS, LEVEL_SHARE * result.wall_ns)
-        else None
-    )
+    if queued_ns <= max(_LEAST_NS, LEVEL_SHARE * result.wall_ns):
+        return None
+    # The wait is in the call's first sync if it has one, and otherwise in the closing sync, which has no line.
+    syncs = (each for each in (series.account.steady if series.account else []) if each.syncs)
+    return Support(queued_ns, Queued(own_ns), next(syncs, Place()))
 
 
 def _met_queued_work(series: Series, stalls: Stalls) -> Mask:
@@ -115,19 +115,20 @@ def _blocks(series: Series) -> Support | None:
     result, account = series.result, series.account
     if result.crosses_link and not series.point["args.non_blocking"]:  # it is meant to
         return None
+    # A wait for earlier work is that work's cost.
+    queued = _waits_for_earlier_work(series)
+    queued_ns = queued.covered_ns if queued else 0
     if account and account.syncs:
-        cost_ns = sum(each.sync_ns + each.host_ns * bool(each.syncs) for each in account.steady)
+        own_ns = result.wall_ns - queued_ns
+        cost_ns = min(own_ns, sum(each.sync_ns + each.host_ns * bool(each.syncs) for each in account.steady))
         place = max(account.steady, key=lambda each: each.syncs)
-        return (
-            Support(cost_ns, Syncs(account.syncs), place) if cost_ns > _SYNC_SHARE * result.wall_ns else None
-        )
+        return Support(cost_ns, Syncs(account.syncs), place) if cost_ns > _SYNC_SHARE * own_ns else None
     # With no sync in its trace, what held the call was a pageable copy, or else a full launch queue.
     if not result.blocks or (
         account and not any("Pageable" in (each.kernel or "") for each in account.steady)
     ):
         return None
-    queued = _waits_for_earlier_work(series)
-    return Support(max(result.call_ns - (queued.covered_ns if queued else 0), 0), Syncs(None))
+    return Support(max(result.call_ns - queued_ns, 0), Syncs(None))
 
 
 def _more_syncs(found: Difference) -> Support | None:

@@ -104,7 +104,7 @@ FIRST_USE = Cause(
 
 
 def _met_new_shapes(series: Series, stalls: Stalls) -> Mask:
-    """By the operators' inputs in the few calls that were traced, or by the size of the call's result."""
+    """Finds new shapes in the operators' inputs of the few traced calls, or in the size of the call's result."""
     if stalls.kind == "first_call":
         return np.zeros(stalls.count, bool)
     is_new = np.isin(stalls.seq, series.account.traced.new_shape_calls if series.account else [])

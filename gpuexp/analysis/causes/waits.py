@@ -14,7 +14,7 @@ from gpuexp.store import stats
 from gpuexp.store.stats import Floats
 from gpuexp.trace.difference import costliest
 
-# A call counts as reading or writing from so many bytes more than usual, if they move at least this fast.
+# A call counts as reading or writing from this many bytes more than usual, if they move at least this fast.
 _LEAST_FILE_BYTES, _LEAST_FILE_GBPS = 2**18, 0.02
 
 

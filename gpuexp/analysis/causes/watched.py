@@ -15,7 +15,7 @@ from gpuexp.store import stats
 
 # A slow rank is a finding from this share of the run.
 _STRAGGLER_SHARE = 0.03
-# Growth needs so many readings, so many bytes, and this share of those from each quarter of the run to the next.
+# Growth needs this many readings, this many bytes, and this share of those from each quarter of the run to the next.
 _MEMORY_READINGS, _GROWTH_BYTES, _GROWING_SHARE = 8, 32 * 2**20, 0.15
 
 

@@ -17,7 +17,7 @@ _HOSTLESS_SHARE = 0.1
 def estimate(
     baseline: list[Result], candidate: list[Result], on_clock: Callable[[str], Estimate]
 ) -> tuple[str, Estimate] | None:
-    """With the name of that time. Each side has a result for each of its runs."""
+    """The ratio of the GPU times, and which clock gave them. Each side has a result for each of its runs."""
     both = [*baseline, *candidate]
     # A watched step's time on the device includes the pauses that its host made.
     if not all(each.point.on_gpu and not each.is_watched for each in both):
@@ -48,5 +48,5 @@ def _kernels_ns(result: Result) -> float:
 
 
 def _scatter(result: Result) -> float:
-    """Of one process. A copy scatters as its wall time does, since the host's memory is part of both."""
+    """One process's scatter. A copy scatters as its wall time does, since the host's memory is part of both."""
     return max(_TRACE_NOISE, (result.wall.spread or 0) * (result.is_link_work or result.bound != "host"))

@@ -75,7 +75,7 @@ def _difference(first: Estimate, other: Estimate) -> Estimate:
 
 @functools.lru_cache(maxsize=1)
 def effects_of(sides: tuple[Side, ...], threshold: float) -> list[Effect]:
-    """Those that at least two machines have measured, the largest first."""
+    """The effects that at least two machines have measured, the largest first."""
     found: dict[tuple[str, str, str], dict[str, list[Estimate]]] = defaultdict(lambda: defaultdict(list))
     on_gpus = set()
     for machine, run in ((side.name, run) for side in sides for run in side.runs):
@@ -101,7 +101,7 @@ def effects_of(sides: tuple[Side, ...], threshold: float) -> list[Effect]:
 
 
 def telling(effects: list[Effect]) -> list[Effect]:
-    """For each value: where its effect is largest, and where it is largest of those in which the machines differ."""
+    """Picks two effects for each value: its largest, and its largest among those in which the machines differ."""
     chosen: dict[tuple[str, str, bool], Effect] = {}
     for each in effects:
         if (each.value, each.baseline, True) not in chosen:

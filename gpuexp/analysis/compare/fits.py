@@ -75,7 +75,7 @@ def _decides_the_shape(name: str, results: list[Result]) -> bool:
 
 
 def fitted(ladder: list[Result]) -> Fit | None:
-    """By least squares on the relative miss, so that the large sizes do not decide the latency."""
+    """Fits by least squares on the relative miss, so that the large sizes do not decide the latency."""
     sizes, times_ns = (np.array([*map(read, ladder)], float) for read in (size_of, lambda each: each.wall_ns))
     if len(set(sizes)) < _SIZES:
         return None

@@ -41,7 +41,7 @@ def failing(run: StoredRun) -> list[Pair]:
 
 
 def _estimates(run: StoredRun) -> list[tuple[tuple[Result, ...], Estimate]]:
-    """Of each ratio to a baseline, and of the time of each point that is in no such ratio."""
+    """An estimate for each ratio to a baseline, and for the time of each point that is in no such ratio."""
     found: list[tuple[tuple[Result, ...], Estimate]]
     clock, found = (
         clock_of(run),
@@ -66,7 +66,7 @@ def to_add(estimate: Estimate, precision: float, intervals: int = 1) -> int:
 
 
 def processes_to_add(run: StoredRun) -> dict[tuple[str, str], int]:
-    """By `point_id` and device."""
+    """How many more processes each point needs, by `point_id` and device."""
     assert run.header.precision is not None
     found, more = _estimates(run), dict[tuple[str, str], int]()
     # A table of many ratios widens their intervals, at most to this level.

@@ -29,7 +29,7 @@ class Side:
 
     @cached_property
     def pooled(self) -> dict[Result, list[Result]]:
-        """For each result of the first run: that, and the same point's in the others."""
+        """Maps each result of the first run to the same point's results in all the runs."""
         first, *others = (matching.without_card_numbers(run) for run in self.runs)
         by_key = [{each.key: each for each in own} for own in others]
         return {each: [each, *(own[each.key] for own in by_key if each.key in own)] for each in first}

@@ -17,7 +17,7 @@ from gpuexp.store.samples import GroupSamples, Samples
 # The processes of one run share a moment and a machine's mood, so two runs differ by more than their processes do.
 # These are standard deviations of a run's log time, on the CPU and on the GPU. An H200 showed half of the second.
 _HOST_NOISE, _DEVICE_NOISE = 0.05, 0.005
-# From so many runs of one machine on, their own spread takes the place of those two.
+# From this many runs of one machine on, their own spread takes the place of those two.
 _POOLED_RUNS = 3
 # This much of a change in the CPU's own speed between two runs counts as a standard deviation of their ratio.
 _SPEED_WEIGHT = 0.8
@@ -26,7 +26,7 @@ _SPEED_WEIGHT = 0.8
 _LASTING_SHARE = 0.25
 # Rounds are paired on a clock with a tick up to this. A coarser one needs all of a process's calls for an estimate.
 _PAIRED_TICK_NS = 100
-# In `measure`, which has one process, so many rounds stand in for processes.
+# In `measure`, which has one process, this many rounds stand in for processes.
 _VERDICT_ROUNDS = 5
 _MAD_TO_SIGMA, _MEDIAN_ERROR = 1.483, 1.253
 # The upper end of a 99% interval.
@@ -105,7 +105,7 @@ class Rounds:
 
     result: Result
     medians_ns: dict[_Round, float]
-    # Those in which half of the calls or more took page faults.
+    # The rounds in which half of the calls or more took page faults.
     faulting: frozenset[_Round] = frozenset()
 
 
@@ -173,7 +173,7 @@ class Pairing:
         self._rounds: dict[Key, Rounds] = {}
 
     def see(self, result: Result, samples: Samples) -> None:
-        """For a caller that has the samples in memory anyway."""
+        """Keeps a result's rounds, which saves reading them again if the caller has the samples in memory."""
         self._rounds[result.key] = rounds_of(result, samples, self.clock)
 
     def _of(self, result: Result) -> Rounds:

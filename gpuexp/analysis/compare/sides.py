@@ -28,7 +28,7 @@ def state_differences(ours: str | None, theirs: str | None) -> dict[str, list[An
 
 @functools.lru_cache(maxsize=256)
 def _other_packages(ours: str | None, theirs: str | None) -> dict[str, list[Any]]:
-    """Of those that both sides imported."""
+    """The packages that both sides imported, but in different versions."""
     return {
         f"{name}_version": versions
         for name, versions in state_differences(ours, theirs).items()

@@ -13,7 +13,7 @@ from gpuexp.store.stats import Floats
 
 # The least change that counts. A CPU's speed wanders by less, and the harness varies by less than the time.
 _DRIFT_SHARE, _PAUSE_SHARE, _LEAST_NS = 0.2, 0.25, 2000
-# For a drift a process needs so many calls, which are cut into at most so many blocks of at least so many calls.
+# A drift needs _CALLS calls in a process. They are cut into at most _BLOCKS blocks, of at least _BLOCK_CALLS each.
 _CALLS, _BLOCKS, _BLOCK_CALLS = 40, 20, 5
 # It is a jump if this much of the change lies within four blocks.
 _JUMP_SHARE = 0.8

@@ -14,7 +14,7 @@ from gpuexp.model.samples import Sample
 from gpuexp.store import stats
 from gpuexp.store.stats import Floats
 
-# A period needs so many intervals in one process, and this share of them within a tenth of their median.
+# A period needs this many intervals in one process, and this share of them within a tenth of their median.
 _PERIOD_INTERVALS, _PERIOD_KEPT_SHARE = 3, 0.7
 # A period in time needs this many calls from stall to stall. Stalls in a row only show their own length.
 _PERIOD_CALLS = 4
@@ -39,7 +39,7 @@ class Stalls(Symptom):
     """Single slow calls: spikes, or the first calls of the processes."""
 
     calls: Indices
-    # For each of them.
+    # The extra time of each slow call.
     each_excess_ns: Floats
     wall_ns: Floats
     process: Floats
@@ -89,7 +89,7 @@ class Stalls(Symptom):
 
     @cached_property
     def period(self) -> tuple[int, None] | tuple[None, float] | None:
-        """In calls or in nanoseconds, whichever the stalls keep to more closely."""
+        """The stalls' period, in calls or in nanoseconds, whichever they keep to more closely."""
         if np.unique(self.process, return_counts=True)[1].max() <= _PERIOD_INTERVALS:
             return None
         apart = [np.diff(each)[np.diff(self.process) == 0] for each in (self.seq, self.start_ns)]

@@ -12,21 +12,21 @@ from gpuexp.store.stats import Floats
 
 # Every first call is somewhat slow. It counts once it takes twice a later one's time, and this much more.
 SLOW_FIRST_NS = 200_000
-# Of points that share a worker only the first pays for what they share, so this much counts in a single process.
+# Of points that share a worker, only the first pays for common set-up. A first call this long counts even in one process.
 LONG_FIRST_NS = 10_000_000
 # A stall that anyone would notice.
 VISIBLE_NS = 20_000_000
 # A spike exceeds the median of its neighbours by all three. Interrupts and cache misses stay under them.
 _SPIKE_NS, _SPIKE_SHARE, _SPIKE_SCATTERS = 50_000, 0.5, 8
-# In a watched program it is also this share of a whole step.
+# In a watched program, a stall must also be this share of a whole step.
 _STEP_SHARE = 0.1
-# Its neighbours are a block of at least so many calls, of which a process has at most so many.
+# Its neighbours are a block of at least this many calls, of which a process has at most this many.
 _BLOCK_CALLS, _MOST_BLOCKS = 25, 40
 # A call after other code or a pause runs on cold CPU caches. It gets this much extra before it is called a spike.
 _COLD_NS = 1_000_000
-# So many calls of a burst still feel the pause.
+# This many calls of a burst still feel the pause.
 _COLD_POSITIONS = 8
-# Calls have two levels if there are so many, and their quartiles are this far apart.
+# Calls have two levels if there are this many, and their quartiles are this far apart.
 _TWO_LEVELS_CALLS, _TWO_LEVELS_FACTOR = 20, 3
 
 

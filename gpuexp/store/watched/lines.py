@@ -9,7 +9,7 @@ from gpuexp.store.watched import rows
 from gpuexp.store.watched.reading import Integers, Recorded
 from gpuexp.store.watched.steps import Steps
 
-# A stage that is this much over its median gets a stack, up to so many times.
+# A stage that is this much over its median gets a stack, up to this many times.
 _SLOW_NS, _MOST_STACKS = 3_000_000, 20_000
 _MOST_LINES = 100
 
@@ -42,7 +42,7 @@ class StackSamples:
         return np.bincount(self._place[own], self._weight_ns[own], len(self._places)).astype(np.int64)
 
     def lines(self, walls_ns: Integers) -> list[LineTime]:
-        """For a mean step. The samples divide each stage's measured time among its lines."""
+        """Each line's time in a mean step. The stack samples divide a stage's measured time among its lines."""
         found = []
         for stage, name in enumerate(self._steps.stages):
             whole_ns, mean_ns = (

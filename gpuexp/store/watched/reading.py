@@ -56,7 +56,7 @@ class Recorded:
         self.lag_ns, self.wall_ns = self.reached_ns - host_ns, np.diff(self.reached_ns)
 
     def blocks(self) -> Iterator[Integers]:
-        """With today's columns, whichever release wrote them."""
+        """The recorded rows with today's columns, whichever release wrote them."""
         names = self.facts.get("columns", COLUMNS)
         for _, payload in journal.records(self.file, self._size, Record.SEGMENTS):
             rows = np.frombuffer(payload, np.int64).reshape(-1, len(names))

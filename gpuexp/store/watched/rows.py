@@ -59,7 +59,7 @@ def _add(table: Calls, keys: Integers, rows: Calls) -> None:
 def _segments(
     recorded: Recorded, steps: Steps, waits_ns: Integers | None
 ) -> Iterator[tuple[Calls, Integers, Integers]]:
-    """Those within steps, with their steps and stages."""
+    """The segments that lie within steps, with their steps and stages."""
     at = 0
     for block in recorded.blocks():
         own, rows = slice(at, at := at + len(block)), block[:, :WIDTH].copy()

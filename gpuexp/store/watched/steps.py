@@ -23,12 +23,12 @@ class Steps:
     step: Integers
     stage: NDArray[np.int8]
     stages: list[str]
-    # Those after the last, which the host had launched and the device had not finished.
+    # The number of further steps that the CPU had launched, and the GPU had not finished.
     queued: int = 0
 
 
 def _commonest(recorded: Recorded, mask: Mask, weights: Any = None) -> Mask:
-    """Those of one owner. Of several that are level, the one that came last."""
+    """Keeps the segments of the commonest owner. In a tie, the owner that came last wins."""
     owners, index = np.unique(recorded.owner[mask], return_inverse=True)
     totals = np.bincount(index, weights if weights is None else weights[mask])
     level = totals >= totals.max() - (weights is None)
@@ -75,7 +75,7 @@ def _found(recorded: Recorded) -> tuple[str, Integers]:
 
 
 def _validating(recorded: Recorded, step: Integers, count: int) -> Mask:
-    """From a step's first batch to the last of the passes without gradients that it has more of than most steps."""
+    """Marks validation: in a step with more gradient-free passes than most, from its first batch to the last such pass."""
     evaluating = np.flatnonzero((recorded.part == Part.EVALUATING) & (step != _OUTSIDE))
     passes = np.bincount(step[evaluating], minlength=count)
     extra, found = passes - int(np.median(passes)), np.zeros(len(step), bool)

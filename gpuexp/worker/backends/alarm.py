@@ -46,7 +46,7 @@ class KernelAlarm:
 
 
 class ThreadAlarm:
-    """For systems without timerfd. torch releases the GIL when it blocks, so a Python timer frees it."""
+    """An alarm for systems without timerfd. torch releases the GIL when it blocks, so a Python timer can run."""
 
     def __init__(self, flag_address: int) -> None:
         self._flag = ctypes.c_uint32.from_address(flag_address)

@@ -50,7 +50,7 @@ class Backend(ABC):
 
     @abstractmethod
     def cache_bytes(self) -> int:
-        """Of the last level."""
+        """The size of the last-level cache."""
 
     @abstractmethod
     def flush_cache(self) -> None: ...

@@ -47,7 +47,7 @@ def gpus() -> tuple[list[Gpu], str]:
 
 
 def drain_if_started() -> None:
-    """For code that uses a card whatever its point's device is."""
+    """Synchronizes if CUDA has started: code can use a card whatever its point's device is."""
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
 

@@ -46,7 +46,7 @@ class Gate:
             raise GateUnavailable(f"the driver cannot gate a stream ({error})") from None
         self.sees_every_stream = all(hasattr(cuda, name) for name in CONTEXT_EVENTS)
         self._alarm = make_alarm(self._host_flag.value or 0)
-        # Of the last call: its time, or None if the gate had to be opened early.
+        # The last call's time, or None if the gate had to be opened early.
         self.elapsed_ns: int | None = None
         # With `every_stream`: how long other streams went on after the closing event.
         self.overhang_ns = 0

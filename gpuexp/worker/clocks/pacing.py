@@ -81,7 +81,7 @@ def calls_per_round(subject: Subject, task: Measure) -> int:
 
 
 def all_wall_calls(subject: Subject, task: Measure) -> int:
-    """In one process. A profiled process takes none, and goes by the first one's count."""
+    """A point's wall-clock calls in one process. A profiled process takes none, and goes by the first one's count."""
     if task.settings.samples is not None:
         return task.settings.samples
     return task.settings.rounds * ((subject.known or subject.outcome).calls_per_round or 1)
@@ -102,7 +102,7 @@ def later_calls(subject: Subject, task: Measure, turn: int, wanted: int = 0) -> 
 
 
 def calls_to_resolve(time_ns: int, tick_ns: float, processes: int) -> int:
-    """In each process, so that a time read in such ticks is known to 0.1 µs or 2%, at four standard errors."""
+    """The calls that a process needs for a time read in such ticks to be known to 0.1 µs or 2%, at four standard errors."""
     precision_ns = max(_PRECISION_NS, _PRECISION_SHARE * time_ns)
     return math.ceil((4 * tick_ns / 2 / precision_ns) ** 2 / processes)
 

@@ -23,7 +23,7 @@ class Timer(Protocol):
         return
 
     def finish(self, subject: Subject, block: Calls) -> None:
-        """After them."""
+        """Runs after a block of calls."""
         return
 
     def before_gap(self, subject: Subject) -> None:

@@ -23,7 +23,7 @@ _MOST_CALLS = 32
 _LONGEST_NS = 1_000_000
 # The heap has moved since the point's last round, so a round's first calls often fault. They are read singly.
 _OPENING_CALLS = 5
-# Code that faults or sleeps more often than once in so many calls is read call by call.
+# Code that faults or sleeps more often than once in this many calls is read call by call.
 _QUIET_CALLS = 128
 # Far more than the loop takes from one call to the next, and less than any stall that counts as a spike.
 _PAUSE_NS = 30_000
@@ -41,7 +41,7 @@ def _is_back_to_back(subject: Subject) -> bool:
 
 
 class StretchClock(WitnessedWallClock):
-    """For a backend with no sync. A sync would run between two calls, and a reading over both would include it."""
+    """Reads the evidence once for a stretch of calls. It needs a backend with no sync, which a reading would include."""
 
     def __init__(self, sampler: Sampler, task: Measure) -> None:
         super().__init__(sampler, task)
@@ -70,7 +70,7 @@ class StretchClock(WitnessedWallClock):
         return value
 
     def _go_on(self, subject: Subject, cells: memoryview, row: int) -> None:
-        """After a stretch or a single call. What this allocates must not set off the user's collection."""
+        """Runs after a stretch or a single call. What it allocates must not set off the user's garbage collection."""
         if collecting := gc.isenabled():
             gc.disable()
         if row <= self._last_row:

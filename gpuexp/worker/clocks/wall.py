@@ -31,12 +31,12 @@ _RESTED_NS = 1_000_000
 _SLOW_NS = 30_000
 # A call this long is always worth a reading, however long those before it were: the toll is nothing to the next.
 _LONG_NS = 20_000_000
-# For each point in a process.
+# The most stack samples for one point in one process.
 _MOST_STACKS = 200
 
 
 class WallClock(Clock):
-    """With no evidence: the timed region alone."""
+    """Times the call, and gathers no evidence."""
 
     def __init__(self, sampler: Sampler, task: Measure) -> None:
         super().__init__(sampler, task)

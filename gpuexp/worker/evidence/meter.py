@@ -41,7 +41,7 @@ class Meter:
         self._before: Any = None
         self._schedstat = open_kernel_file("/proc/thread-self/schedstat")
         self._switches = self._waited_ns = -1
-        # Those that are 0 for a call in which nothing happens.
+        # The columns that are 0 for a call in which nothing happens.
         usage = _FAULTS + _SCHEDULER[: 3 if self._schedstat is None else 4]
         self.quiet_columns = [Sample.gc_ns, *usage * self._has_usage]
 
@@ -73,7 +73,7 @@ class Meter:
                 gc.enable()
 
     def store_and_open(self, cells: memoryview, row: int, wall_ns: int) -> None:
-        """For a watched program, whose next segment begins as this one ends. Its collector is never switched."""
+        """Ends a watched program's segment and begins the next. It never switches the garbage collector."""
         self._before = self._store(cells, row, wall_ns, False)
 
     def _store(self, cells: memoryview, row: int, wall_ns: int, after_gap: bool) -> Any:

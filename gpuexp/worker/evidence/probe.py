@@ -40,7 +40,7 @@ class Probe(ABC):
 
 
 class Totals(Probe):
-    """For counters that only grow. The change since the last reading is what is stored."""
+    """A probe of counters that only grow. It stores their change since the last reading."""
 
     _before: Sequence[int] | None = None
 

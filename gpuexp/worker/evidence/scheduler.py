@@ -70,7 +70,7 @@ class PoolWaits(Probe):
 
 
 class Throttling(Totals):
-    """Of nested limits, the one that held the process back longest."""
+    """The time stopped by a CPU quota. Of nested quotas, it takes the one that held the process back longest."""
 
     columns = (Sample.throttled_ns,)
 
@@ -92,7 +92,7 @@ class Throttling(Totals):
         if not (changes := self.changes()):
             return None
         process_ns, thread_ns, *counts = changes
-        # While this thread ran, so many ran in all.
+        # While this thread ran, this many ran in all.
         busy_cpus = min(self._cpus, process_ns / max(thread_ns, 1))
         levels = zip(self._stat_files, counts[::2], counts[1::2], strict=True)
         return [

@@ -24,7 +24,7 @@ _BROADCASTS = ("_distributed_broadcast_coalesced", "_pre_forward")
 
 
 def of_code(codes: list[CodeType]) -> tuple[Wait | None, str | None]:
-    """For a call's frames, innermost first. With none, the call has returned and its closing sync waits."""
+    """What a call waits for, given its frames, innermost first. With none, it has returned and its closing sync waits."""
     files = [code.co_filename.replace(os.sep, "/") for code in codes]
     importing = [at for at, file in enumerate(files) if file.startswith("<frozen importlib")]
     # Importing the compiler is no compilation, so only the frames outside an import count.
@@ -79,7 +79,7 @@ def may_want_the_gil(task: int, codes: list[CodeType]) -> bool:
 
 
 def cpu_ns(thread: threading.Thread) -> int:
-    """By Linux's own number for the thread's clock. pthread_getcpuclockid can crash if the thread has just ended."""
+    """A thread's CPU time, by Linux's own clock id. pthread_getcpuclockid can crash if the thread has just ended."""
     with contextlib.suppress(OSError):
         if sys.platform == "linux" and thread.native_id:
             return time.clock_gettime_ns(~thread.native_id << 3 | 6)

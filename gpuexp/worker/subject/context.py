@@ -24,7 +24,7 @@ _NUMBERS = itertools.count()
 
 @functools.lru_cache(maxsize=16)
 def _random(count: int, dtype: torch.dtype, seed: int, stream: int) -> torch.Tensor:
-    """From NumPy, so that the values are the same on every device and torch's generator is the user's."""
+    """Draws from NumPy, so that the values are the same on every device and torch's generator is left to the user."""
     generator = np.random.default_rng((seed, stream))
     values: Any
     if dtype.is_complex:

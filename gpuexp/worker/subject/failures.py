@@ -26,6 +26,6 @@ def outcome_of(error: BaseException, point: Point) -> Outcome:
 
 
 def _lacks_dtype(error: BaseException, point: Point) -> bool:
-    """In the user's code, only where the point's own dtype can be to blame. Otherwise it is their bug."""
+    """Whether the error means an unsupported dtype. In the user's code it must be the point's own; otherwise it is a bug."""
     is_suspect = point.is_built_in or point.dtype != axes.default("dtype") or point.autocast
     return isinstance(error, RuntimeError) and bool(is_suspect and _LACKS_DTYPE.search(str(error)))

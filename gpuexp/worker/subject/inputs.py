@@ -9,7 +9,7 @@ _MOST_BYTES = 2**28
 
 
 class Saved:
-    """Of the plain tensors and arrays that have a name."""
+    """Copies of the plain tensors and arrays that have a name."""
 
     def __init__(self, namespace: dict[str, Any]) -> None:
         self._copies: dict[str, tuple[Any, Any]] = {}

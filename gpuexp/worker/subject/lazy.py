@@ -9,14 +9,14 @@ _MOST_ITEMS = 100
 
 
 def _has_yielded(generator: Any) -> bool:
-    """Of an asynchronous generator, which has a state to ask for only from Python 3.12 on."""
+    """Whether an asynchronous generator has begun. Python gives its state only from 3.12 on."""
     if hasattr(generator, "ag_suspended") or not (frame := generator.ag_frame):
         return not generator.ag_frame or generator.ag_suspended
     return frame.f_lasti >= 0 and dis.opname[frame.f_code.co_code[frame.f_lasti]] != "RETURN_GENERATOR"
 
 
 def _kind(value: Any) -> tuple[str, str] | None:
-    """Of a value whose body has not begun, with a way to run it."""
+    """What kind of lazy value this is, if its body has not begun, and how to run it."""
     if inspect.isgenerator(value) and inspect.getgeneratorstate(value) == inspect.GEN_CREATED:
         return "a generator", "list(...)"
     if inspect.iscoroutine(value) and inspect.getcoroutinestate(value) == inspect.CORO_CREATED:

@@ -9,7 +9,7 @@ from gpuexp.model.account import Place
 from gpuexp.worker.backends.backend import Call
 from gpuexp.worker.places import Owner, file_of, place
 
-# Following a line takes many times as long as running it. After so many, the rest of a call has no line.
+# Following a line takes many times as long as running it. After this many, the rest of a call has no line.
 _MOST_MOVES = 200_000
 
 _Line = tuple[CodeType, int]
@@ -71,7 +71,7 @@ class LineLog:
         return self._step
 
     def moves(self) -> list[tuple[int, Place]]:
-        """From the call's start. The way into the user's code and out of it counts as its first and last line."""
+        """Each change of line, timed from the call's start. Entering and leaving count as the user's first and last line."""
         places: dict[tuple[_Line | None, CodeType | None], Place] = {}
         found = []
         for time_ns, line, library in self._moves:

@@ -39,7 +39,7 @@ def anchor(mark: int) -> int:
 
 
 class Profiler:
-    """For one process. `in_detail` adds the operators' inputs, and memory."""
+    """torch's profiler, for one process. `in_detail` adds the operators' inputs, and memory."""
 
     def __init__(self, backend: Backend, *, in_detail: bool = False) -> None:
         self._backend, self._in_detail = backend, in_detail

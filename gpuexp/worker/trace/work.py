@@ -25,7 +25,7 @@ _LINKS = {"HtoD": "h2d", "DtoH": "d2h"}
 
 @functools.cache
 def _kind(name: str) -> str | None:
-    """By torch's own record of the operator."""
+    """An operator's kind, by torch's own record of it."""
     if name in _ALLOCATING:
         return "passing"
     if not (packet := getattr(torch.ops.aten, name, None)):
@@ -43,7 +43,7 @@ def _kind(name: str) -> str | None:
 
 @functools.cache
 def _has_out(name: str, arguments: int) -> bool:
-    """Whether the last of so many arguments can only be the tensor that takes the result."""
+    """Whether the last of this many arguments can only be the tensor that takes the result."""
     packet = getattr(torch.ops.aten, name)
     schemas = (getattr(packet, each)._schema.arguments for each in packet.overloads())
     return {own[-1].is_out for own in schemas if len(own) == arguments} == {True}
@@ -142,7 +142,7 @@ def _operators(spans: list[Span]) -> list[Span]:
 def counted(
     spans: list[Span], arguments: dict[int, dict[str, Any]], state: dict[str, Any], *, on_gpu: bool
 ) -> Work:
-    """Of one call. `arguments` has what the profiler knows of each span, by the span's id."""
+    """Counts one call's work. `arguments` has what the profiler knows of each span, by the span's id."""
     flops, link_bytes = defaultdict[str, float](float), defaultdict[str, float](float)
     moved: float | None = 0
     # For each thread, the end of the last operator that was counted whole, with all that is inside it.
