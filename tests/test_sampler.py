@@ -14,7 +14,7 @@ from gpuexp.model.reasons import BLOCKS, OTHER_STREAM
 from gpuexp.model.samples import NULL, STEADY, WARMUP, Sample
 from gpuexp.model.settings import Settings
 from gpuexp.model.tasks import Measure
-from gpuexp.model.turns import evened
+from gpuexp.model.turns import Pace, evened
 from gpuexp.model.wire import Heartbeat
 from gpuexp.trace.events import parse
 from gpuexp.worker.backends import alarm
@@ -250,10 +250,21 @@ def test_each_malloc_is_stored_with_its_own_call_in_the_lead_in_and_in_pairs_too
 def test_variants_of_a_similar_cost_get_the_same_lead_in_and_count():
     task = SimpleNamespace(budget_s=0.01, settings=Settings())
     point = Point({"device": "cpu", "stmt": "pass"})
-    costs_s = evened(dict(enumerate((1.5e-4, 2.5e-4, 1e-5))))
-    variants = [SimpleNamespace(cost_s=costs_s[at], point=point, known=None) for at in range(3)]
+    even = evened(dict(enumerate(map(Pace, (4e-5, 2.5e-4, 1e-5)))))
+    variants = [SimpleNamespace(cost_s=even[at].cost_s, point=point, known=None) for at in range(3)]
     paces = [(pacing.lead_in_calls(each, task), pacing.calls_per_round(each, task)) for each in variants]
     assert paces[0] == paces[1] == (2, 4) and paces[2][1] > 90
+
+
+def test_a_stall_in_the_first_process_does_not_leave_two_sides_with_different_counts():
+    paces = {"stalled": Pace(1e-4, 10), "other": Pace(6e-4, 204), "with a gap": Pace(1e-4, 1, (0.01, 1))}
+    paces["far cheaper"] = Pace(1e-6, 1000)
+    assert {name: each.calls for name, each in evened(paces).items()} == {
+        "stalled": 10,
+        "other": 10,
+        "with a gap": 1,
+        "far cheaper": 1000,
+    }
 
 
 def test_each_call_has_its_own_faults_and_switches():

@@ -1,12 +1,11 @@
 """What passes between the parent and workers that are alive together, and take turns."""
 
-import math
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
-# Points whose costs are within this factor are paced alike.
-_SIMILAR = 2
+# Points whose costs are within this factor are paced alike. Page faults alone can make one call seven times as dear.
+_SIMILAR = 10
 # What a process takes of a card beside torch's allocator, with room to spare.
 CONTEXT_BYTES = 2**31
 
@@ -22,12 +21,23 @@ class Memory:
     device_free_bytes: int | None = None
 
 
+class Pace(NamedTuple):
+    """What decides a point's number of calls."""
+
+    # The cost of a warm call, with its untimed code.
+    cost_s: float
+    # The calls in each round of the first process, which later ones keep. None in that process.
+    calls: int | None = None
+    # Its gap in seconds and its burst. Points that differ in these are meant to differ in their counts.
+    rhythm: tuple[float, int] = (0, 1)
+
+
 @dataclass(frozen=True)
 class Paused:
     """A worker's turn is over. It waits for `Go`."""
 
-    # Each point's cost for a warm call, with its untimed code. Only the first turn, which is the set-up, gives it.
-    costs_s: dict[int, float] = field(default_factory=dict)
+    # By point. Only the first turn, which is the set-up, gives these.
+    paces: dict[int, Pace] = field(default_factory=dict)
     memory: Memory = field(default_factory=Memory)
     # The CPU that its turn ended on.
     cpu: int | None = None
@@ -35,17 +45,27 @@ class Paused:
 
 @dataclass(frozen=True)
 class Go:
-    # The costs to pace by, where they differ from the worker's own.
-    costs_s: dict[int, float] = field(default_factory=dict)
+    # By point: what to go by in place of the worker's own.
+    paces: dict[int, Pace] = field(default_factory=dict)
     # Where the turn before this one ended. A shared machine's CPUs differ in speed, for seconds at a time.
     cpu: int | None = None
 
 
-def evened(costs_s: dict[T, float]) -> dict[T, float]:
-    """Points that are to be compared get similar costs made equal, or equal code would differ by its count of calls."""
-    even, dearest_s = {}, math.inf
-    for key, cost_s in sorted(costs_s.items(), key=lambda item: -item[1]):
-        if _SIMILAR * cost_s < dearest_s:
-            dearest_s = cost_s
-        even[key] = dearest_s
+def evened(paces: dict[T, Pace]) -> dict[T, Pace]:
+    """Gives one pace to compared points of similar cost.
+
+    A short round has colder caches than a long one, so identical code would differ by its number of calls. The counts
+    that are kept are evened too, or one stall in the first process would bias all the others.
+    """
+    groups: list[list[T]] = []
+    for key in sorted(paces, key=lambda each: -paces[each].cost_s):
+        if not groups or _SIMILAR * paces[key].cost_s < paces[groups[-1][0]].cost_s:
+            groups.append([])
+        groups[-1].append(key)
+    even = {}
+    for group in groups:
+        for key in group:
+            counts = (paces[each].calls for each in group if paces[each].rhythm == paces[key].rhythm)
+            calls = min(filter(None, counts), default=None)
+            even[key] = Pace(paces[group[0]].cost_s, calls, paces[key].rhythm)
     return even

@@ -11,7 +11,7 @@ import psutil
 
 from gpuexp.model.axes import INPUT_AXES
 from gpuexp.model.tasks import Hung, Measure, TraceCalls
-from gpuexp.model.turns import CONTEXT_BYTES, Go, Memory, Paused, evened
+from gpuexp.model.turns import CONTEXT_BYTES, Go, Memory, Pace, Paused, evened
 from gpuexp.runner.interpreter import Interpreter, Reply, Watch
 from gpuexp.runner.spec import WorkerSpec
 from gpuexp.runner.workers import Pool
@@ -106,9 +106,9 @@ def in_turns(pool: Pool, jobs: list[Job], memory_bytes: int) -> dict[Job, Reply]
 
 
 def _paced_alike(waiting: dict[Job, Paused]) -> Go:
-    """Evens out the workers' estimates of a call's cost, so that points with equal inputs make as many calls."""
-    alike: dict[Hashable, dict[int, float]] = defaultdict(dict)
+    """Evens out the paces of points that have equal inputs, across the workers."""
+    alike: dict[Hashable, dict[int, Pace]] = defaultdict(dict)
     for job, paused in waiting.items():
-        for index, cost_s in paused.costs_s.items():
-            alike[tuple(job.task.points[index][name] for name in INPUT_AXES)][index] = cost_s
-    return Go({index: cost_s for costs_s in alike.values() for index, cost_s in evened(costs_s).items()})
+        for index, pace in paused.paces.items():
+            alike[tuple(job.task.points[index][name] for name in INPUT_AXES)][index] = pace
+    return Go({index: pace for paces in alike.values() for index, pace in evened(paces).items()})

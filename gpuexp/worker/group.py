@@ -10,7 +10,7 @@ from gpuexp.model.outcome import Outcome
 from gpuexp.model.reasons import Reason
 from gpuexp.model.samples import CLOCKS, NULL
 from gpuexp.model.tasks import Measure, Measured, Poisoned, StateLeaks
-from gpuexp.model.turns import Paused, evened
+from gpuexp.model.turns import Pace, Paused, evened
 from gpuexp.model.wire import Heartbeat
 from gpuexp.worker import backends, imports
 from gpuexp.worker.all_clocks import clock_class
@@ -84,7 +84,7 @@ class _Group:
             if self.any_point.cuda_graph:
                 Profiler(self.backend).start_once()
             self._set_up_all(None)
-            self._end_first_turn()
+            self._end_first_turn({})
         else:
             # The wall clock takes the first calls and the warm-up even where its own rounds are not asked for.
             with contextlib.closing(self._open("wall")) as wall:
@@ -151,21 +151,20 @@ class _Group:
         return others or any(len(calls) for stages in self.result.calls.values() for calls in stages.values())
 
     def _pace(self) -> None:
+        paces: dict[int, Pace] = {}
         for case in self.order.cases(list(self.live)):
-            self._set_costs(evened({index: self.live[index].cost_s for index in case}))
-        self._end_first_turn()
-        for subject in self.live.values():
-            subject.outcome.calls_per_round = pacing.calls_per_round(subject, self.task)
-
-    def _set_costs(self, costs_s: dict[int, float]) -> None:
+            paces |= evened({index: pacing.pace_of(self.live[index]) for index in case})
+        paces |= self._end_first_turn(paces)
         for index, subject in self.live.items():
-            subject.cost_s = costs_s.get(index, subject.cost_s)
+            subject.cost_s = paces[index].cost_s
+            subject.outcome.calls_per_round = pacing.calls_per_round(subject, self.task, paces[index].calls)
 
-    def _end_first_turn(self) -> None:
-        if self.pauses:
-            self.cells[Heartbeat.POINT] = NULL
-            costs_s = {index: subject.cost_s for index, subject in self.live.items()}
-            self._set_costs(self.pauses.wait_for_turn(Paused(costs_s, self.backend.memory())).costs_s)
+    def _end_first_turn(self, paces: dict[int, Pace]) -> dict[int, Pace]:
+        """Returns the paces as evened out across the workers that take turns."""
+        if not self.pauses:
+            return {}
+        self.cells[Heartbeat.POINT] = NULL
+        return self.pauses.wait_for_turn(Paused(paces, self.backend.memory())).paces
 
     def _waiting_for(self, clock: str) -> list[int]:
         return [index for index, subject in self.live.items() if subject.can_be_timed(clock)]

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuexp.model.samples import COOL_CALLS, FIRST, WARMUP, Sample
 from gpuexp.model.tasks import Measure
+from gpuexp.model.turns import Pace
 from gpuexp.worker.clocks.sampler import Sampler, Timer
 from gpuexp.worker.subject.subject import Subject
 
@@ -70,10 +71,15 @@ def warm_up(
         previous = current
 
 
-def calls_per_round(subject: Subject, task: Measure) -> int:
-    """Whole bursts that fill the point's budget, and never less than one. Later processes keep the first's."""
-    if subject.known and subject.known.calls_per_round:
-        return subject.known.calls_per_round
+def pace_of(subject: Subject) -> Pace:
+    kept = subject.known.calls_per_round if subject.known else None
+    return Pace(subject.cost_s, kept, (subject.point.gap_s, subject.point.burst))
+
+
+def calls_per_round(subject: Subject, task: Measure, kept: int | None = None) -> int:
+    """Whole bursts that fill the point's budget, and never less than one. Later processes have a `kept` count."""
+    if kept:
+        return kept
     burst, rounds = subject.point.burst, task.settings.rounds
     bursts = task.budget_s / rounds / (subject.cost_s * burst + subject.point.gap_s)
     most = _MOST_CALLS if task.settings.budget is None else _MOST_CALLS_WITH_A_BUDGET
@@ -84,7 +90,7 @@ def all_wall_calls(subject: Subject, task: Measure) -> int:
     """A point's wall-clock calls in one process. A profiled process takes none, and goes by the first one's count."""
     if task.settings.samples is not None:
         return task.settings.samples
-    return task.settings.rounds * ((subject.known or subject.outcome).calls_per_round or 1)
+    return task.settings.rounds * (subject.outcome.calls_per_round or pace_of(subject).calls or 1)
 
 
 def wall_calls(subject: Subject, task: Measure, turn: int) -> int:
