@@ -93,7 +93,7 @@ class _Forking(subprocess.Popen):
 
         words = [str(each) for each in args[1:] if each != "-u"]
         is_ours = args[0] == sys.executable and re.search(
-            "gpuexp.worker.server|watch.finish|^submitit", "".join(words[1:2])
+            "gpuexp.worker.server|watch.finish|^submitit.core", "".join(words[1:2])
         )
         changed = {name for name, _ in environment.items() ^ os.environ.items()}
         if is_ours and not any(re.match("PYTHON|LD_|MALLOC|OMP|MKL|.*TORCH|CUDA", name) for name in changed):

@@ -13,9 +13,12 @@ from gpuexp.analysis.compare import fits
 def test_the_link_and_the_host_are_not_credited_to_the_card(work):
     printed = plain(work.cli("compare", REFERENCE / "h2d_copy").stdout)
     assert printed.startswith(
-        "h2d_copy against H100 The PCIe link: against H100, H200 is 1.18 to 1.25 times as fast at large"
+        "h2d_copy: H200 against H100 The PCIe link: against H100, H200 is 1.18 to 1.25 times as fast at large"
     )
-    assert "calls take 0.99 times as long on the machine with H200" in printed and "The GPU:" not in printed
+    assert (
+        "calls take 0.99 times as long on the machine with H200" in printed
+        and "The GPU's own time:" not in printed
+    )
     found = {each.point: each for each in gpuexp.compare(REFERENCE / "h2d_copy")}
     large = [each for each in found.values() if each.axes["shape"] == "256MiB" and each.axes["pinned"]]
     assert {(each.bound, each.device_work, each.device_verdict) for each in large} == {
@@ -27,7 +30,7 @@ def test_the_link_and_the_host_are_not_credited_to_the_card(work):
 def test_the_card_sweep_tells_the_faster_memory_from_the_equal_arithmetic(work):
     printed = plain(work.cli("compare", REFERENCE / "card").stdout)
     assert printed.startswith(
-        "card against H100 The GPU: against H100, H200 is 1.41 to 1.42 times as fast at memory"
+        "card: H200 against H100 The GPU's own time: against H100, H200 is 1.41 to 1.42 times as fast at memory"
     )
     found = gpuexp.compare(REFERENCE / "card")
     assert {each.device_verdict for each in found if each.bound == "compute" and "matmul" in each.point} == {

@@ -50,7 +50,7 @@ def first_finding(work, setup, stmt, *words):
             f"{SOMETIMES}spin()",
             "unexplained",
             "setup:2",
-            "was running",
+            "was busy on its CPU",
         ),
         (LOADER, "next(batches)", "data_wait", "setup:4", "every 20 calls"),
         (HOG, "if i % 20 == 15: go.set()\nx @ x @ x @ x", "gil", None, "held it was at setup:5"),
@@ -136,7 +136,7 @@ def test_an_output_buffer_is_no_changed_input_and_an_ordinary_first_call_is_a_re
     words = ("setup=out = torch.empty(shape)", "stmt=torch.mm(x, x, out=out)", "shape=64x64", "threads=1")
     run = work.run(*words, "processes=3", "samples=20")
     assert {each.rank for each in gpuexp.explain(run) if each.symptom == "first_call"} == {"remark"}
-    assert "First calls took up to" in run.printed and "first_use" not in run.printed
+    assert "first call took up to" in run.printed and "first_use" not in run.printed
 
 
 def test_one_call_that_is_slow_by_chance_after_the_data_is_put_back_proves_nothing(work):

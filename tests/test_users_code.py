@@ -58,8 +58,8 @@ def test_variants_of_a_similar_cost_get_equal_counts(work):
         """
         grid: {setup: import time}
         variants:
-          a: {stmt: time.sleep(0.02)}
-          b: {stmt: time.sleep(0.025)}
+          a: {stmt: time.sleep(0.005)}
+          b: {stmt: time.sleep(0.015)}
           slow: {stmt: time.sleep(0.2)}
         """,
         "processes=1",
