@@ -53,7 +53,7 @@ def finding_of(found: Conclusion, names: list[str]) -> Finding:
     why = reason_for(claim, found.difference)
     texts = [seen, why.text]
     if found.lacking and isinstance(claim.symptom, Stalls):
-        texts.append(f"That does not happen in the point with {_name(found.lacking, result)}.")
+        texts.append(f"That does not happen with {_name(found.lacking, result)}.")
     return Finding(
         run_id=result.run_id,
         point_id=result.point_id,
