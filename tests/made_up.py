@@ -78,6 +78,11 @@ def _machine():
     return gpuexp.load(REFERENCE / "idle_gap/H200").only().machine
 
 
+def fault_ns():
+    """What a page fault costs on the made-up machine."""
+    return _machine().hardware("cpu").page_fault_ns
+
+
 def stored(path, *made, processes=5, calls=200, noise=0.01, seed=0, **settings):
     """`noise` is the scatter of single calls and of whole processes. The points are compared with the first."""
     points, generator = [], np.random.default_rng(seed)

@@ -12,7 +12,7 @@ from gpuexp.trace.operands import Operands
 
 SETUP = """\
 mask = torch.rand(1_000_000) < 0.5
-floats, small, q = mask.float(), x[:32, :32].clone(), torch.rand(1, 4, 512, 16)
+floats, small, q = mask.float(), x[:32, :32].clone(), torch.rand(1, 4, 128, 16)
 w = x.clone().requires_grad_()
 attend = torch.nn.functional.scaled_dot_product_attention
 """

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from made_up import MS, Made, row, stored
+from made_up import MS, Made, fault_ns, row, stored
 
 import gpuexp
 from gpuexp.analysis import controls
@@ -330,6 +330,43 @@ def test_a_hidden_copy_is_blamed_and_not_the_page_faults_that_it_brings(found):
     ours, faults = [row("aten::sum > aten::copy_", 9 * MS), row("aten::sum", MS)], {"minor_faults": 20_000}
     findings = difference(found, ours, [row("aten::sum", MS)], edit=lambda calls: calls.set(True, **faults))
     assert [each.cause for each in findings] == ["extra_copy"]
+
+
+@pytest.mark.parametrize(("where", "first"), [("stmt:1", "extra_copy"), ("stmt:7", "page_faults")])
+def test_spikes_of_page_faults_rank_below_the_copy_on_their_line(found, where, first):
+    def edit(calls):
+        calls.slow(calls.i % 7 == 6, 9 * MS, minor_faults=20_000, stack={"where": where})
+
+    ours, theirs = (
+        [row("aten::sum > aten::copy_", MS / 2), row("aten::sum", MS / 10)],
+        [row("aten::sum", MS / 10)],
+    )
+    findings = found(
+        Made({"variant": "fast"}, 0.1 * MS, account=theirs), Made({"variant": "slow"}, 0.6 * MS, edit, ours)
+    )
+    assert findings[0].cause == first and {each.cause for each in findings} == {"extra_copy", "page_faults"}
+
+
+@pytest.mark.parametrize(
+    ("ours", "cause"),
+    [
+        (convolution("aten::slow_conv2d", 5 * MS), "kernel_choice"),
+        (
+            [*convolution("aten::mkldnn_convolution", MS), row("aten::sum > aten::copy_", 4 * MS)],
+            "extra_copy",
+        ),
+        ([*convolution("aten::mkldnn_convolution", MS), row("aten::empty", MS / 50)], "page_faults"),
+    ],
+)
+def test_page_faults_that_the_traced_process_did_not_have_hide_only_a_small_row(found, ours, cause):
+    theirs, faults_ns = convolution("aten::mkldnn_convolution", MS), 6 * MS
+
+    def edit(calls):
+        calls.slow(True, faults_ns, minor_faults=faults_ns // fault_ns())
+
+    fast = Made({"variant": "fast"}, sum(each.wall_ns for each in theirs), account=theirs)
+    slow = Made({"variant": "slow"}, sum(each.wall_ns for each in ours), edit, ours)
+    assert found(fast, slow)[0].cause == cause
 
 
 def test_page_faults_are_blamed_where_the_operator_is_the_same(found):

@@ -160,6 +160,12 @@ def _lacks(partner: Profile, claim: Claim) -> bool:
     return is_everywhere and symptom.lost_ns / symptom.out_of > least_ns
 
 
+def _brings(difference: Claim, stalls: Claim) -> bool:
+    """Whether the stalls follow from the difference's cause, as page faults do from a copy. They then rank below it."""
+    lines = {each.place and each.place.where for each in (difference, stalls)} - {None}
+    return difference.cause.name in stalls.cause.symptom_of and len(lines) <= 1
+
+
 def _widest(explained: dict[Difference, Claim]) -> Iterator[Conclusion]:
     """Gives the largest difference for each slower point and cause."""
     widest: dict[tuple[Key, Cause], Difference] = {}
@@ -189,9 +195,9 @@ def conclusions(
 ) -> list[Conclusion]:
     """The findings in order, from each point's own claims and the winner for each difference. The first is the answer."""
     found = list(_widest(explained))
-    causing: dict[Key, dict[Cause, float]] = defaultdict(dict)
+    causing: dict[Key, list[Claim]] = defaultdict(list)
     for each in found:
-        causing[each.claim.result.key][each.claim.cause] = each.claim.covered_ns
+        causing[each.claim.result.key].append(each.claim)
     promoted = {each.claim.symptom for each in found}
     for profile in profiles:
         key = profile.result.key
@@ -200,16 +206,17 @@ def conclusions(
             for each in profile.claims
             if each.symptom not in promoted and _matters(each, profile, standard)
         ]
-        levels = {each.cause: each.covered_ns for each in own if _rank(each) == "level"} | causing[key]
+        named = {each.cause: each.covered_ns for each in causing[key]}
+        levels = {each.cause: each.covered_ns for each in own if _rank(each) == "level"} | named
         for claim in own:
             rank, symptom = _rank(claim), claim.symptom
             lacking = symptom.twin if isinstance(symptom, Pause) else None
-            if rank in ("stall", "start"):
+            if rank in ("stall", "start") and not any(_brings(each, claim) for each in causing[key]):
                 lacking = next((each.result for each in partners.get(key, ()) if _lacks(each, claim)), None)
             elif (
                 rank == "level"
                 and not lacking
-                and (claim.cause in causing[key] or _is_mere_symptom(claim.cause, levels))
+                and (claim.cause in named or _is_mere_symptom(claim.cause, levels))
             ):
                 continue
             found.append(Conclusion(claim, "difference" if lacking else rank, lacking=lacking))

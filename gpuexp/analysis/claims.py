@@ -184,18 +184,43 @@ def _waits_in_every_call(series: Series, cause: Cause) -> Support | None:
     return Support(total_ns(rows), None, costliest(rows)) if rows else None
 
 
+def _alike(found: Difference, claim: Claim) -> list[Claim]:
+    """The faster side's claims of the same cause and kind."""
+    return [
+        each
+        for each in found.fast.claims
+        if (each.cause, each.symptom.kind) == (claim.cause, claim.symptom.kind)
+    ]
+
+
+def _extra_ns(found: Difference, claim: Claim) -> float:
+    return claim.symptom.excess_ns - sum(each.symptom.excess_ns for each in _alike(found, claim))
+
+
+def _without_symptoms_of(cause: Cause, found: Difference) -> Difference:
+    """The part of a difference that the cause's rows should show.
+
+    The traced process may not have had the page faults that the cause brought in the timed ones, so those are taken
+    off. What is left is no less than they are, so that a small row cannot win against them.
+    """
+    brought_ns = sum(
+        max(0, _extra_ns(found, each))
+        for each in found.slow.claims
+        if each.is_measured and each.symptom.kind == "level" and cause.name in each.cause.symptom_of
+    )
+    left_ns = max(found.excess_ns - brought_ns, brought_ns)
+    return replace(found, excess_ns=left_ns) if left_ns < found.excess_ns else found
+
+
 def _extra_of(found: Difference, claim: Claim) -> Claim | None:
     """What the slower side has more of than the faster, of a cost in all its calls or in those after a pause."""
     cause, slow, fast = claim.cause, found.slow.result, found.fast.result
     if isinstance(claim.symptom, Stalls | Drift) or claim.symptom.kind == "unseen":
         return None
-    alike = [
-        each for each in found.fast.claims if (each.cause, each.symptom.kind) == (cause, claim.symptom.kind)
-    ]
     # Code that blocks on both sides is not slower for that, and the rows say more of such causes.
-    if cause.basis is Basis.ACCOUNT and (alike or found.rows):
+    if cause.basis is Basis.ACCOUNT and (_alike(found, claim) or found.rows):
         return None
-    extra_ns = claim.symptom.excess_ns - sum(each.symptom.excess_ns for each in alike)
+    extra_ns = _extra_ns(found, claim)
     is_stretched = slow.threads == fast.threads and slow.wall_ns - extra_ns > _STRETCHED_FACTOR * fast.wall_ns
     if extra_ns < ENOUGH * found.excess_ns or (cause.from_outside and is_stretched):
         return None
@@ -206,7 +231,7 @@ def of_difference(found: Difference) -> Claim:
     """The winner is a claim about the difference itself, or one of the slower side's own claims."""
     claims, top = [], found.rows[0].top if found.rows else None
     for cause in CAUSES.values():
-        if cause.difference and (support := cause.difference(found)):
+        if cause.difference and (support := cause.difference(_without_symptoms_of(cause, found))):
             covered_ns = min(support.covered_ns, found.excess_ns)
             claims.append(Claim(cause, found, covered_ns, support.evidence, support.place or top))
     own = (

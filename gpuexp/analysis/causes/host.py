@@ -163,7 +163,7 @@ PAGE_FAULTS = Cause(
     time_in=_fault_time,
     seen_in=_has_faults_enough,
     details=lambda series, calls: Faults(stats.median(series.count_at(Sample.minor_faults, calls))),
-    symptom_of=("extra_copy", "extra_work", "allocator"),
+    symptom_of=("extra_copy", "extra_work", "kernel_choice", "allocator"),
     control=_reuse_memory,
     is_everywhere=True,
 )
