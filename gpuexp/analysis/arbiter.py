@@ -14,6 +14,7 @@ import numpy as np
 from gpuexp.analysis.causes.cause import ENOUGH, LEVEL_SHARE, Basis, Cause, Claim, Difference, Mask, Profile
 from gpuexp.analysis.causes.results import UNEXPLAINED
 from gpuexp.analysis.noise import VERDICT_PROCESSES
+from gpuexp.analysis.symptoms.costs import Cost
 from gpuexp.analysis.symptoms.kinds import Pause, Stalls
 from gpuexp.analysis.symptoms.stalls import LONG_FIRST_NS, VISIBLE_NS
 from gpuexp.model.finding import Rank
@@ -124,6 +125,8 @@ def _matters(claim: Claim, profile: Profile, standard: Standard) -> bool:
         )
     if symptom.kind == "shift" and not cause.steps:
         return bool(symptom.excess_ns > _CHANGE_SHARE * whole_ns * bool(symptom.result.stage))
+    if isinstance(symptom, Cost):
+        return symptom.excess_ns > standard.level_share * symptom.step_ns
     if symptom.kind == "level" and claim.is_measured:
         return not is_forgiven and symptom.excess_ns > standard.level_share * whole_ns
     return True
@@ -215,7 +218,7 @@ def conclusions(
                 lacking = next((each.result for each in partners.get(key, ()) if _lacks(each, claim)), None)
             elif (
                 rank == "level"
-                and not lacking
+                and not (lacking or isinstance(symptom, Cost))  # no two costs of a step share a row
                 and (claim.cause in named or _is_mere_symptom(claim.cause, levels))
             ):
                 continue

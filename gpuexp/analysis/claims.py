@@ -1,7 +1,7 @@
 """Puts each symptom to every cause, and collects what they claim."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -19,8 +19,10 @@ from gpuexp.analysis.causes.cause import (
     traced_excess,
 )
 from gpuexp.analysis.causes.results import UNEXPLAINED
+from gpuexp.analysis.causes.watched import OWN_WORK
 from gpuexp.analysis.series import Indices, Series
 from gpuexp.analysis.symptoms import changes, stalls
+from gpuexp.analysis.symptoms.costs import Cost, costs_of, work_of
 from gpuexp.analysis.symptoms.kinds import Drift, Pause, Stalls, Symptom, TwoSets
 from gpuexp.model.account import Entry, Place, wait_below
 from gpuexp.model.samples import Sample
@@ -49,6 +51,8 @@ def profile_of(series: Series) -> Profile:
             (cause, cause.steps(series)) for cause in CAUSES.values() if cause.steps and series.is_watched
         )
         profile.claims += [_about_every_call(series, cause, support) for cause, support in found if support]
+        if result.is_trace_file and series.account:
+            profile.claims += _of_costs(costs_of(result, series.account))
         return profile
     profile.claims += _of_stalls(series, stalls.first_calls(series))
     if len(series.steady):
@@ -58,6 +62,22 @@ def profile_of(series: Series) -> Profile:
         others = (cause for cause in CAUSES.values() if all(cause is not each.cause for each in lasting))
         profile.claims += [*lasting, *filter(None, (_of_level(series, cause) for cause in others))]
     return profile
+
+
+def _of_costs(costs: list[Cost]) -> Iterator[Claim]:
+    """All that has one cause is one claim, wherever it is. So is all of an operator's time that has none."""
+    alike: dict[tuple[Cause, Hashable], list[Entry]] = defaultdict(list)
+    for cost in costs:
+        fitting = (
+            cause
+            for cause in CAUSES.values()
+            if (cause.wait and cause.wait == cost.wait) or (cause.cost and cause.cost(cost))
+        )
+        winner = arbiter.best([Claim(cause, cost, cost.excess_ns) for cause in fitting])
+        alike[(winner.cause, None) if winner else (OWN_WORK, work_of(cost.top))] += cost.entries
+    for (cause, _), entries in alike.items():
+        merged = costs[0].with_rows(entries)
+        yield Claim(cause, merged, merged.excess_ns, place=merged.top, is_measured=True)
 
 
 def _covered_ns(series: Series, cause: Cause, slow: Stalls) -> Floats:

@@ -114,7 +114,12 @@ def _command_parser(name: str) -> _Parser:
     parser = _Parser(f"gpuexp {name}", description=COMMANDS[name])
     parser.set_defaults(handler="list_choices" if name == "list" else name)
     if name in ("show", "explain", "compare", "report"):
-        parser.add_argument("runs", nargs="+", metavar="RUN", help="a run's folder, or a folder of runs")
+        parser.add_argument(
+            "runs",
+            nargs="+",
+            metavar="RUN",
+            help="a run's folder, a folder of runs, or a trace of torch.profiler",
+        )
     if name in ("show", "explain", "compare", "doctor"):
         parser.add_argument("--json", action="store_true", help="print one JSON list and nothing else")
     if name in ("show", "explain", "compare"):

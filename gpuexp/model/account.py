@@ -24,6 +24,9 @@ LOADER_START = "start"
 
 _WHERE = "The innermost line of the user's own code: train.py:41, or stmt:2 in a snippet."
 _VIA = "The innermost library function, where it says more than the operator does."
+_MODULE = (
+    "The innermost nn.Module, with those around it. Only a trace file with stacks has it, by their classes."
+)
 _OPERATOR = "The outer operator and the innermost: aten::sum > aten::copy_. Null outside any operator."
 _INPUTS = "The innermost operator's tensors, as a JSON list of [dtype, shape, strides]."
 
@@ -58,6 +61,7 @@ class Place(NamedTuple):
     via: str | None = None
     # Whether the stack could be sampled only once a stall was over, when Python may have gone on to the next line.
     is_late: bool = False
+    module: str | None = None
 
 
 @dataclass(slots=True)
@@ -78,6 +82,7 @@ class Span:
     inputs: str | None = column("string", _INPUTS)
     launch: int | None = column("int64", "Equal for a call into CUDA and for what it launched.")
     count: int = column("int64", "For the lines of a long loop: how many visits are summed in this span.", 1)
+    module: str | None = column("string", _MODULE)
 
     @property
     def end_ns(self) -> float:
@@ -91,6 +96,7 @@ class Entry:
     stage: str = ""
     kind: CallKind = column("string", "Of the calls: steady, first or slow.")
     where: str | None = column("string", _WHERE)
+    module: str | None = column("string", _MODULE)
     via: str | None = column("string", _VIA)
     operator: str | None = column("string", _OPERATOR)
     kernel: str | None = column("string", "A kernel or copy, shortened. Null in a row for the host.")
@@ -119,8 +125,17 @@ class Entry:
         return self.operator and self.operator.partition(INWARDS)[0]
 
     @property
+    def is_communication(self) -> bool:
+        return is_communication(self.kernel or "")
+
+    @property
     def operands(self) -> list["Operand"]:
         return [Operand(*each) for each in json.loads(self.inputs or "[]")]
+
+
+def is_communication(kernel: str) -> bool:
+    """Whether the kernel exchanges data with other ranks."""
+    return kernel.startswith(("nccl", "void nccl"))
 
 
 def within(entries: list[Entry], wall_ns: float) -> list[Entry]:

@@ -49,6 +49,7 @@ class Finding:
     baseline_device: str | None = None
     gap_ns: float | None = None
     account: list[Part] = field(default_factory=list)
+    module: str | None = None
 
     @property
     def key(self) -> Key:

@@ -54,7 +54,7 @@ class Outcome:
     throttling_calls: int = 0
     # Stack samples of calls that ran late, or that compiled again.
     stacks: list[Stack] = field(default_factory=list)
-    # What marks a watched program's steps: named, optimizer, loader, module or nothing.
+    # What marks a watched program's steps: named, optimizer, loader, module, profiler or nothing.
     steps_from: str | None = None
     # The class of the exception that ended it.
     exception: str | None = None

@@ -21,6 +21,8 @@ _EMPTY_FACTOR = 1.25
 
 # The `start_method` of a watched program. Its steps are cut into this many stretches, which stand in for processes.
 WATCHED, WATCHED_BLOCKS = "watch", 5
+# That of a program whose steps come from a file of torch.profiler.
+TRACE_FILE = "trace"
 
 Fault = Literal["tolerance", "nan", "reference"]
 Bound = Literal["host", "link", "memory", "compute"]
@@ -121,7 +123,9 @@ class Result:
     trace_reason_code: str | None = column("string", "The same as one word, for programs.")
     strides: str | None = column("string", "The input's actual strides, as a JSON list.")
     isolation: str = column("string", "shared or point.", "shared")
-    start_method: str | None = column("string", "How its workers were made: fork, spawn, inline or watch.")
+    start_method: str | None = column(
+        "string", "How its workers were made: fork, spawn, inline, watch or trace."
+    )
     process_state: str | None = column(
         "string", "Threads, collector, flags and environment as the worker found them, as JSON."
     )
@@ -175,13 +179,18 @@ class Result:
     @property
     def units(self) -> int:
         """The observations behind its intervals."""
-        if self.is_watched:
+        if self.start_method == WATCHED:
             return WATCHED_BLOCKS if self.n >= WATCHED_BLOCKS**2 * self.processes else 1
         return self.processes
 
     @property
     def is_watched(self) -> bool:
-        return self.start_method == WATCHED
+        """Whether its calls are the steps of a user's program."""
+        return self.start_method in (WATCHED, TRACE_FILE)
+
+    @property
+    def is_trace_file(self) -> bool:
+        return self.start_method == TRACE_FILE
 
     @cached_property
     def state(self) -> dict[str, Any]:

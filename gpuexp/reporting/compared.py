@@ -127,6 +127,8 @@ def compare(runs: list[StoredRun], by: str | None, clock: str, threshold: float 
         raise BadInput(f"threshold {threshold!r} is not a fraction under 1. For 5% write 0.05.")
     if by is None and len(runs) == 1:
         raise BadInput("compare takes two or more runs, or one run and --by AXIS.")
+    if len({run.is_trace_file for run in runs}) > 1:
+        raise BadInput("a trace can be set beside other traces only, since the profiler slows the CPU.")
     jobs: list[tuple[list[StoredRun], str | None]] = [([run], by) for run in runs] if by else [(runs, None)]
     alone: list[StoredRun] = []
     if by is None and all(run.results for run in runs) and not machines.is_one_experiment(runs):

@@ -8,7 +8,7 @@ from typing import Any
 from gpuexp.analysis.compare.effects import Effect, effects_of, telling
 from gpuexp.analysis.compare.pairs import Pair
 from gpuexp.model import axes
-from gpuexp.reporting import comparison_table, doubts, effects, machines, watched
+from gpuexp.reporting import comparison_table, doubts, effects, machines, trace_file, watched
 from gpuexp.reporting.blocks import Block, Heading, Note, clipped
 from gpuexp.reporting.compared import Comparison, Comparisons, LeftOut
 from gpuexp.reporting.sentences import effect_text
@@ -28,6 +28,8 @@ _PLAIN_NAMES = {
 def comparison_blocks(result: Comparisons, *, most_rows: int | None) -> list[Block]:
     """With `most_rows` None, nothing is left out."""
     parts, names = result.parts, machines.short_names(result)
+    if result.pairs[0].candidate.is_trace_file:
+        return trace_file.change(result)
     if not result.is_across:
         return [
             block for part in parts for block in _along(part, most_rows, is_alone=len(parts) == 1)

@@ -22,6 +22,7 @@ from gpuexp.reporting import (
     markdown,
     ratio_charts,
     summary,
+    trace_file,
     watched,
 )
 from gpuexp.reporting.blocks import Block, Chart, Contents, Folded, Heading, Note, clipped
@@ -44,7 +45,9 @@ def report_text(runs: list[StoredRun], output: Path) -> str:
     """Markdown's charts are written beside `output`."""
     names = labels.machine_names(run.name for run in runs).values()
     title = f"{', '.join(dict.fromkeys(run.header.sweep for run in runs))} on {', '.join(names)}"
-    blocks = [Heading(title, 1), *_blocks(runs)]
+    if has_traces := any(run.is_trace_file for run in runs):
+        title = ", ".join(run.name for run in runs)
+    blocks = [Heading(title, 1), *(_of_traces if has_traces else _blocks)(runs)]
     if output.suffix.lower() == ".html":
         return html.page(title, blocks)
     output.parent.mkdir(parents=True, exist_ok=True)
@@ -54,6 +57,23 @@ def report_text(runs: list[StoredRun], output: Path) -> str:
 def _surveyed(run: StoredRun) -> _Surveyed:
     data = ChartData(cases.varying([result.point for result in run.results]))
     return _Surveyed(run, survey(run, data.visit), data)
+
+
+def _of_traces(runs: list[StoredRun]) -> list[Block]:
+    blocks: list[Block] = []
+    if len(runs) > 1:
+        across = compare(runs, None, "wall", None)
+        blocks += trace_file.change(across)
+        for each in across:
+            gap_ns = each.candidate_ns - each.baseline_ns
+            blocks += _charts(
+                ratio_charts.of_difference(f"{each.candidate} minus {each.baseline}", each.account, gap_ns)
+            )
+    for found in map(survey, runs):
+        blocks += (
+            [Heading(found.run.name)] * (len(runs) > 1) + trace_file.opening(found) + trace_file.tables(found)
+        )
+    return blocks
 
 
 def _blocks(runs: list[StoredRun]) -> list[Block]:

@@ -48,6 +48,8 @@ def remarks(pair: Pair) -> list[str]:
 def _why_undecided(pair: Pair) -> str:
     ratio, estimate, threshold = pair.ratio, pair.ratio.estimate, pair.ratio.threshold
     if ratio.low is None or ratio.high is None or not estimate.has_enough_processes:
+        if pair.candidate.is_trace_file:
+            return f"it read {change_text(ratio.value)}, but one trace a side gives no confidence interval"
         if pair.candidate.is_watched:
             return f"it read {change_text(ratio.value)}, but a verdict needs more steps"
         had = counted(estimate.processes, "process", "es")

@@ -19,6 +19,8 @@ def trace_text(runs: list[StoredRun]) -> str:
     events: list[Event] = []
     numbers, flows = itertools.count(1), itertools.count(1)
     for run in runs:
+        if run.is_trace_file:
+            raise BadInput(f"'{run.folder.path}' is a trace already, and Perfetto opens it as it is.")
         names = cases.varying([result.point for result in run.results])
         points = {result.key[:2]: result.point for result in run.results}
         for group in run.traced_groups:

@@ -8,13 +8,14 @@ from gpuexp.analysis.arbiter import Conclusion
 from gpuexp.analysis.causes.cause import Basis, Claim, Difference
 from gpuexp.analysis.causes.differences import OtherWay
 from gpuexp.analysis.compare.pairs import Pair
+from gpuexp.analysis.symptoms.costs import Cost
 from gpuexp.analysis.symptoms.kinds import Drift, Pause, Stalls, WrongResult
 from gpuexp.model import cases, labels
 from gpuexp.model.account import Entry, Place
 from gpuexp.model.finding import Finding
 from gpuexp.model.reasons import Reason
 from gpuexp.model.result import Fault, Result
-from gpuexp.reporting import evidence, operands
+from gpuexp.reporting import costs, evidence, operands
 from gpuexp.reporting.blocks import clipped
 from gpuexp.reporting.evidence import Words
 from gpuexp.reporting.words import (
@@ -79,6 +80,7 @@ def finding_of(found: Conclusion, names: list[str]) -> Finding:
         baseline_device=baseline.point.device if baseline else None,
         gap_ns=found.gap_ns,
         account=parts_of(found.difference.rows) if found.difference else [],
+        module=place.module,
     )
 
 
@@ -154,6 +156,8 @@ def symptom_text(claim: Claim) -> str:
     part = f" in {result.stage}" * (result.is_watched and not result.is_whole)
     took, takes = ("spent", "spends") if part else ("took", "takes")
     match symptom:
+        case Cost():
+            return costs.title(claim, symptom)
         case WrongResult():
             return f"It {fault_text(result, symptom.fault)}."
         case Stalls(kind="first_call"):
@@ -206,7 +210,9 @@ def _doing_text(claim: Claim, difference: Difference | None) -> str:
 def reason_for(claim: Claim, difference: Difference | None) -> Words:
     """Words the cause and its place. Every command prints this for the claim."""
     place = claim.place or Place()
-    if difference and isinstance(claim.evidence, Row):
+    if isinstance(claim.symptom, Cost):
+        words = Words(costs.details(claim, claim.symptom))
+    elif difference and isinstance(claim.evidence, Row):
         words = operands.of_row(claim.evidence, difference, claim.covered_ns)
     elif difference and isinstance(claim.evidence, OtherWay):
         words = operands.of_other_way(claim.evidence, difference)

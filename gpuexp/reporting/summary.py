@@ -6,7 +6,7 @@ from gpuexp.analysis.compare import gate
 from gpuexp.analysis.compare.machines import Side
 from gpuexp.model import cases, labels
 from gpuexp.model.result import Result
-from gpuexp.reporting import answer, copies, doubts, effects, findings, point_table, watched
+from gpuexp.reporting import answer, copies, doubts, effects, findings, point_table, trace_file, watched
 from gpuexp.reporting.blocks import Block, Heading, Note, Table, clipped
 from gpuexp.reporting.conditions import conditions
 from gpuexp.reporting.gate import gate_of, verdict_blocks
@@ -24,6 +24,8 @@ _MOST_REASONS, _MOST_FITS = 20, 4
 
 def summary(found: Survey, most_rows: int | None = MOST_ROWS) -> list[Block]:
     run = found.run
+    if run.is_trace_file:
+        return explanation(found, everything=not most_rows)
     if run.is_watched:
         return [*explanation(found, everything=not most_rows), Heading(f"Run: {run.folder.path}")]
     lead = answer.leading(found)
@@ -43,7 +45,8 @@ def summary(found: Survey, most_rows: int | None = MOST_ROWS) -> list[Block]:
 
 def explanation(found: Survey, *, everything: bool) -> list[Block]:
     if found.run.is_watched:
-        parts = watched.opening(found, everything=everything), watched.tables(found, everything=everything)
+        words = trace_file if found.run.is_trace_file else watched
+        parts = words.opening(found, everything=everything), words.tables(found, everything=everything)
         return [*heading(found.run), *parts[0], *parts[1]]
     return [
         *heading(found.run),
@@ -58,6 +61,8 @@ def explanation(found: Survey, *, everything: bool) -> list[Block]:
 def heading(run: StoredRun) -> list[Block]:
     header = run.header
     title = f"{header.sweep} on {run.hardware}" + (f" ({header.label})" if header.label else "")
+    if run.is_trace_file:
+        return [Heading(" on ".join(filter(None, (header.label, run.results[0].hardware.gpu_name))), 1)]
     blocks: list[Block] = [
         Heading(title, 1),
         *(verdict_blocks(run, gate_of(run)) if header.fail_on else []),

@@ -29,7 +29,9 @@ def confirm(
     """What each control has shown, and the new run's folder if any finding had a control."""
     run = diagnosis.run
     if run.is_watched:
-        raise BadInput("this run watched a program, which only you can run again. Test a cause with a sweep.")
+        raise BadInput(
+            "this is a record of a program, which only you can run again. Test a cause with a sweep."
+        )
     if any(result.start_method == "inline" for result in run.results):
         raise BadInput(
             "this run timed a callable through gpuexp.measure, which only its own process can call."

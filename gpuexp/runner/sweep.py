@@ -124,6 +124,8 @@ def resume(path: str, progress: Progress, words: Sequence[str] = ()) -> list[Pat
             building.close(watched)
         return [watched]
     runs = load(path).stored
+    if any(run.is_trace_file for run in runs):
+        raise BadInput(f"'{path}' is a trace, and has nothing to finish. 'gpuexp show' reads it.")
     if any(
         not word.lstrip("+~").startswith(("hydra/launcher", "hydra.launcher", "hydra.job", "hydra.verbose"))
         for word in words

@@ -27,7 +27,7 @@ class Folder:
     """Where a run's files are, and how its JSON ones are written and read."""
 
     path: Path
-    # Where the files are instead, for a watched run that has only its journals so far.
+    # Where the files are instead, for a trace file, or a watched run that has only its journals so far.
     stand_in: Path | None = None
 
     @property

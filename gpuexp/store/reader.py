@@ -18,7 +18,7 @@ from gpuexp.model.plan import Plan
 from gpuexp.model.reasons import DRY_RUN
 from gpuexp.model.records import from_json
 from gpuexp.model.result import Result
-from gpuexp.store import results, schema, upgrade
+from gpuexp.store import results, schema, trace_files, upgrade
 from gpuexp.store.folder import Folder, reading
 from gpuexp.store.run import Header, Run, StoredRun
 from gpuexp.store.summaries import Summaries, planned
@@ -28,7 +28,7 @@ _SEARCH_DEPTH = 3
 
 
 def load(*paths: str | os.PathLike[str]) -> Run:
-    """Opens runs. A folder that is not a run stands for the runs inside it, in the order of their names."""
+    """Opens runs and trace files. A folder that is not a run stands for the runs inside it, in the order of their names."""
     paths = tuple(path for item in paths for path in (item if isinstance(item, list | tuple) else [item]))
     if not paths:
         raise BadInput("name at least one run's folder.")
@@ -52,6 +52,8 @@ def _find(path: Path) -> list[Path]:
             )
         if path.name == "points.parquet" and path.is_file():
             return [path.parent]
+        if path.is_file() and path.name.lower().endswith(trace_files.ENDINGS):
+            return [path]
         level, found = [path], []
         for _ in range(_SEARCH_DEPTH + 1):
             found += [each for each in level if _is_run(each)]
@@ -59,16 +61,22 @@ def _find(path: Path) -> list[Path]:
     except OSError as error:
         raise BadInput(f"'{path}' cannot be read: {error.strerror}.") from None
     if not found:
-        raise BadInput(f"'{path}' is not a gpuexp run and holds none: there is no points.parquet.")
+        raise BadInput(
+            f"'{path}' is not a gpuexp run and holds none: there is no points.parquet. "
+            "For a trace of torch.profiler, name its .json or .json.gz file."
+        )
     return sorted(found)
 
 
 def open_run(path: Path) -> StoredRun:
-    if not building.has_journals(path):
+    if not (path.is_file() or building.has_journals(path)):
         return _opened(Folder(path))
     folder = Folder(path, Path(tempfile.mkdtemp(prefix="gpuexp-watched-")))
     weakref.finalize(folder, shutil.rmtree, str(folder.stand_in), ignore_errors=True)
     try:
+        if path.is_file():
+            trace_files.build(path, folder)
+            return _opened(folder)
         has_ended = building.build(path, folder)
     except OSError as error:
         raise BadInput(

@@ -67,6 +67,10 @@ class StoredRun:
             self.folder.stand_in is not None
         )
 
+    @property
+    def is_trace_file(self) -> bool:
+        return any(each.is_trace_file for each in self.results[:1])
+
     @cached_property
     def results(self) -> list[Result]:
         return results.from_table(self.points)
@@ -81,7 +85,7 @@ class StoredRun:
         cards, cpus = (
             self.points[name].drop_null().unique().to_pylist() for name in ("gpu_name", "cpu_name")
         )
-        return " + ".join(cards) or (f"CPU {' + '.join(cpus)}" if cpus else "no hardware yet")
+        return " + ".join(cards) or (f"CPU {' + '.join(cpus)}" if cpus else "unknown hardware")
 
     @property
     def name(self) -> str:

@@ -23,7 +23,9 @@ class Untraced:
 
 
 @dataclass
-class _Sums:
+class Sums:
+    """One row's numbers so far, over all calls."""
+
     numbers: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     # The row's time by library function and by inputs. It shows the costliest of each.
     by_via: dict[str | None, float] = field(default_factory=lambda: defaultdict(float))
@@ -33,6 +35,10 @@ class _Sums:
         self.numbers[name] += time_ns
         self.by_via[span.via] += time_ns
         self.by_inputs[span.inputs] += time_ns
+
+    @property
+    def inputs(self) -> str | None:
+        return max(self.by_inputs, key=self.by_inputs.__getitem__, default=None)
 
     @property
     def via(self) -> str | None:
@@ -56,15 +62,25 @@ def entries_of(
     entries = []
     for (stage, kind), by_seq in sorted(calls.items(), key=lambda item: item[0][1] != "steady"):
         known, own = untraced.get(stage) if kind == "steady" else None, []
-        sums: dict[_Key, _Sums] = defaultdict(_Sums)
+        sums: dict[_Key, Sums] = defaultdict(Sums)
         for call in by_seq.values():
             _add_call(sums, call, known.call_ns if known else None, closing_sync=closing_sync)
         in_order = _inputs_in_order(next(iter(by_seq.values())))
         for key, each in sums.items():
-            inputs = max(each.by_inputs, key=each.by_inputs.__getitem__, default=None)
             numbers = {name: number / len(by_seq) for name, number in each.numbers.items()}
             own.append(
-                Entry(stage, kind, key[0], each.via, key[1], key[2], inputs, in_order.get(key), **numbers)
+                Entry(
+                    stage,
+                    kind,
+                    key[0],
+                    None,
+                    each.via,
+                    key[1],
+                    key[2],
+                    each.inputs,
+                    in_order.get(key),
+                    **numbers,
+                )
             )
         entries += within(own, known.wall_ns) if known else own
     return entries
@@ -79,7 +95,7 @@ def _inputs_in_order(call: list[Span]) -> dict[_Key, str]:
 
 
 def _add_call(
-    sums: dict[_Key, _Sums], spans: list[Span], call_ns: float | None, *, closing_sync: bool
+    sums: dict[_Key, Sums], spans: list[Span], call_ns: float | None, *, closing_sync: bool
 ) -> None:
     """Adds one call to the rows. Its `wall_ns` is the time on the critical path, which the call's end waits for."""
     replay = Replay(slices_of(spans), closing_sync=closing_sync)

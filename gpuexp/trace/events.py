@@ -13,6 +13,18 @@ MARK, ANCHOR = "gpuexp:", "gpuexp@"
 # The marks of two kernels of our own, ahead of all the calls and behind them.
 OPENING, CLOSING = -1, -2
 _KINDS: dict[str, Role] = {"kernel": "kernel", "gpu_memcpy": "copy", "gpu_memset": "memset"}
+_TIMED_CATEGORIES = {*_KINDS, "cpu_op", "cuda_runtime", "cuda_driver", "user_annotation", "python_function"}
+# What torch called the categories up to 1.12.
+_OLD_CATEGORIES = {
+    "Operator": "cpu_op",
+    "Runtime": "cuda_runtime",
+    "Kernel": "kernel",
+    "Memcpy": "gpu_memcpy",
+    "Memset": "gpu_memset",
+}
+STEP_RANGE, OPTIMIZER_RANGE, LOADER_RANGE = "ProfilerStep#", "Optimizer.step#", "enumerate(DataLoader)#"
+# Older profilers list torch's own ranges as operators.
+_RANGES = (STEP_RANGE, OPTIMIZER_RANGE, LOADER_RANGE, "Optimizer.zero_grad#")
 _DEVICE_TYPES = {0: "cpu", 1: "cuda"}
 _KERNEL_LAUNCHES = ("LaunchKernel", "LaunchCooperativeKernel")
 
@@ -24,9 +36,9 @@ class Mark:
     number: int
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class HostEvent:
-    """An operator, or a call into CUDA."""
+    """An operator, a call into CUDA, a Python function, or a range that `record_function` has named."""
 
     name: str
     start_us: float
@@ -36,8 +48,12 @@ class HostEvent:
     correlation: int = 0
     arguments: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def stop_us(self) -> float:
+        return self.start_us + self.duration_us
 
-@dataclass(frozen=True)
+
+@dataclass(slots=True)
 class Activity:
     """A kernel, copy or memset on the device. It has the correlation number of the call that launched it."""
 
@@ -63,6 +79,9 @@ class Trace:
     main_thread: int
     # By kind of device: the time of each allocation and release, and its change in bytes.
     memory: dict[str, list[tuple[float, int]]]
+    ranges: list[HostEvent] = field(default_factory=list)
+    # Only where the profiler was given `with_stack=True`.
+    functions: list[HostEvent] = field(default_factory=list)
 
     def peak_bytes(self, device: str, start_us: float, stop_us: float) -> int:
         changes = self.memory.get(device, [])
@@ -123,27 +142,40 @@ def _executed(calls: Iterable[HostEvent]) -> Iterator[HostEvent]:
             yield call
 
 
-def parse(events: list[dict[str, Any]]) -> Trace:
+def _thread(name: int | str) -> int:
+    """Older profilers write a thread as "25738", and a stream as "stream 7"."""
+    return name if isinstance(name, int) else int(name.removeprefix("stream "))
+
+
+def parse(events: Iterable[dict[str, Any]]) -> Trace:
     """Reads events in Chrome's trace format."""
-    marks, api_calls, activities, operators, main_thread = [], [], [], [], 0
-    anchors_us, memory = defaultdict(list), defaultdict(list)
+    marks, api_calls, activities, operators, ranges, functions = [], [], [], [], [], []
+    anchors_us, memory, main_thread = defaultdict(list), defaultdict(list), 0
     for event in events:
-        category, name, arguments = event.get("cat"), event.get("name", ""), event.get("args", {})
-        start_us, duration_us, thread = event.get("ts", 0), event.get("dur", 0), event.get("tid", 0)
-        if category == "cpu_op" and not name.startswith("gpuexp"):
-            operators.append(HostEvent(name, start_us, duration_us, thread, 0, arguments))
-        elif category in ("cuda_runtime", "cuda_driver"):
-            api_calls.append(HostEvent(name, start_us, duration_us, thread, arguments["correlation"]))
-        elif category in _KINDS:
-            size, number = arguments.get("bytes", 0), arguments["correlation"]
+        category, name, arguments = event.get("cat", ""), event.get("name", ""), event.get("args", {})
+        category = _OLD_CATEGORIES.get(category, category)
+        if name == "[memory]":
+            memory[_DEVICE_TYPES.get(arguments["Device Type"], "")].append((event["ts"], arguments["Bytes"]))
+        if category not in _TIMED_CATEGORIES or "dur" not in event:
+            continue
+        start_us, duration_us, thread = float(event["ts"]), float(event["dur"]), _thread(event.get("tid", 0))
+        number = int(arguments.get("correlation", 0))
+        if category in _KINDS:
+            size = arguments.get("bytes", 0)
             activities.append(Activity(name, _KINDS[category], start_us, thread, duration_us, size, number))
-        elif name == "[memory]":
-            memory[_DEVICE_TYPES.get(arguments["Device Type"], "")].append((start_us, arguments["Bytes"]))
+        elif category in ("cuda_runtime", "cuda_driver"):
+            api_calls.append(HostEvent(name, start_us, duration_us, thread, number))
+        elif category == "python_function":
+            functions.append(HostEvent(name, start_us, duration_us, thread))
         elif category == "user_annotation" and name.startswith(MARK):
             marks.append(Mark(start_us, start_us + duration_us, int(name.removeprefix(MARK))))
             main_thread = thread
-        elif category == "cpu_op" and name.startswith(ANCHOR):
+        elif category == "user_annotation" or name.startswith(_RANGES):
+            ranges.append(HostEvent(name, start_us, duration_us, thread))
+        elif name.startswith(ANCHOR):
             anchors_us[int(name.removeprefix(ANCHOR))].append(start_us + duration_us / 2)
+        elif not name.startswith("gpuexp"):
+            operators.append(HostEvent(name, start_us, duration_us, thread, 0, arguments))
     return Trace(
         sorted(marks, key=lambda mark: mark.start_us),
         sorted(api_calls, key=lambda call: call.correlation),
@@ -152,4 +184,6 @@ def parse(events: list[dict[str, Any]]) -> Trace:
         {mark: sorted(times) for mark, times in anchors_us.items()},
         main_thread,
         {device: sorted(changes) for device, changes in memory.items()},
+        ranges,
+        functions,
     )

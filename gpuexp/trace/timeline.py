@@ -10,7 +10,7 @@ from gpuexp.model.account import IN_PYTHON, INWARDS, ON_DEVICE, Span
 # CUDA's queue holds this many launches. The next one blocks, and then takes several times as long as most.
 QUEUE_LAUNCHES, _BLOCKED_FACTOR = 1024, 3
 # These calls into CUDA get a row of their own in the account. In a first or slow call, so does any that takes this long.
-_OWN_ROW = re.compile(
+OWN_ROW = re.compile(
     r"Malloc|MemAlloc|HostAlloc|Free|MemCreate|MemMap|ModuleLoad|LibraryLoad|GraphInstantiate"
 )
 _LONG_NS = 200_000
@@ -39,7 +39,7 @@ def slices_of(spans: list[Span]) -> list[Slice]:
     launched: dict[int | None, list[Span]] = defaultdict(list)
     for span in sorted((each for each in spans if each.role in ON_DEVICE), key=lambda each: each.start_ns):
         launched[span.launch].append(span)
-    slices = _cpu_slices(spans)
+    slices = cpu_slices(spans)
     calls = [each for each in slices if each.span.role == "api"]
     usual_launch_ns = statistics.median(
         [each.traced_ns for each in calls if each.span.launch in launched] or [0]
@@ -64,10 +64,15 @@ def slices_of(spans: list[Span]) -> list[Slice]:
             call.waits_for, call.traced_ns = tuple(ends_ns), min(call.traced_ns, span.end_ns - earlier_ns)
         elif launches > QUEUE_LAUNCHES // 2:
             call.traced_ns = min(call.traced_ns, _BLOCKED_FACTOR * usual_launch_ns)
-        if _OWN_ROW.search(span.name) or (is_long and not is_sync(span) and not has_copied):
-            outer = (span.operator or "").partition(INWARDS)[0]
-            call.span = replace(span, operator=f"{outer}{INWARDS}{span.name}" if outer else span.name)
+        if OWN_ROW.search(span.name) or (is_long and not is_sync(span) and not has_copied):
+            call.span = in_own_row(span)
     return slices
+
+
+def in_own_row(call: Span) -> Span:
+    """Makes a call into CUDA the innermost part of its operator."""
+    outer = (call.operator or "").partition(INWARDS)[0]
+    return replace(call, operator=f"{outer}{INWARDS}{call.name}" if outer else call.name)
 
 
 def _awaited_streams(sync: Span, ends_ns: dict[int, float]) -> tuple[int, ...]:
@@ -86,7 +91,7 @@ def _is_callback(line: Span, operator: Span) -> bool:
     return operator.role == "operator" and operator.thread == line.thread and is_within and is_elsewhere
 
 
-def _cpu_slices(spans: list[Span]) -> list[Slice]:
+def cpu_slices(spans: list[Span]) -> list[Slice]:
     """Each moment goes to the latest operator that is open, on any thread, or else to the current line."""
     host = [span for span in spans if span.role in ("line", "operator", "api")]
     starts = ((span.start_ns, 1, -span.duration_ns, at) for at, span in enumerate(host))

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from gpuexp.analysis.compare.pairs import Pair
 from gpuexp.analysis.series import Indices, Series
+from gpuexp.analysis.symptoms.costs import Cost
 from gpuexp.analysis.symptoms.kinds import Drift, Pause, Stalls, Symptom
 from gpuexp.model.account import Account, CallKind, Entry, Place, Wait
 from gpuexp.model.finding import Rank
@@ -85,6 +86,8 @@ class Cause:
     pause: Callable[[Series, Pause], Support | None] | None = None
     drift: Callable[[Series, Drift], Support | None] | None = None
     difference: Callable[["Difference"], Support | None] | None = None
+    # Whether it is why one operator, at one place of a program's step, costs what it does.
+    cost: Callable[[Cost], bool] | None = None
 
     # The causes that bring this one with them. It gives way to any that covers half as much.
     symptom_of: tuple[str, ...] = ()

@@ -16,10 +16,12 @@ from gpuexp.analysis.causes.cause import (
     traced_excess,
 )
 from gpuexp.analysis.series import Series
+from gpuexp.analysis.symptoms.costs import Cost
 from gpuexp.analysis.symptoms.kinds import Stalls
 from gpuexp.model.result import Result
 from gpuexp.model.samples import Sample
 from gpuexp.store import stats
+from gpuexp.trace.difference import total_ns
 
 # What a copy costs whatever its size, generously, so that a small one is never called slow.
 _COPY_LATENCY_NS = 40_000
@@ -73,6 +75,9 @@ ALLOCATOR = Cause(
     seen_in=_allocated,
     details=lambda series, calls: Mallocs(bool(series.count_at(Sample.allocator_retries, calls).any())),
     level=_allocates_every_call,
+    cost=lambda cost: (
+        cost.count > 1 and cost.in_cuda_calls_ns("^cuda(Malloc|Free)$") > ENOUGH * cost.excess_ns
+    ),
     control=_keep_the_cache,
 )
 
@@ -115,11 +120,19 @@ def _unstaged(result: Result) -> list[str]:
     return ["layout=contiguous"] * staged.is_strided + ["pinned=true"] * staged.is_pageable
 
 
+def _is_pageable_copy(cost: Cost) -> bool:
+    return (
+        total_ns(each for each in cost.entries if "Pageable" in (each.kernel or "")) > ENOUGH * cost.excess_ns
+    )
+
+
 SLOW_COPY = Cause(
     "slow_copy",
     Basis.STATE,
     "Before the transfer, the CPU gathers a strided tensor, and copies a pageable one into a pinned buffer.",
     "Keep the data contiguous, in a pinned buffer that you reuse.",
+    "copying pageable memory",
+    cost=_is_pageable_copy,
     level=_far_below_the_ceiling,
     difference=_only_one_side_is_staged,
     control=_unstaged,

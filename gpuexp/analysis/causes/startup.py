@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuexp.analysis.causes.cause import ENOUGH, Basis, Cause, Mask, Named, counted, named, traced_excess
 from gpuexp.analysis.series import Indices, Series
+from gpuexp.analysis.symptoms.costs import Cost
 from gpuexp.analysis.symptoms.kinds import Stalls
 from gpuexp.model.result import Result
 from gpuexp.model.samples import Sample
@@ -35,6 +36,21 @@ CONTEXT_INIT = Cause(
     "starting CUDA",
     seen_in=counted(Sample.context_inits),
     control=lambda result: ["prime=context"],
+)
+
+
+def _is_in_slow_cuda_calls(cost: Cost) -> bool:
+    """With one step, nothing shows whether such calls recur."""
+    return cost.count == 1 and cost.in_cuda_calls_ns() > ENOUGH * cost.excess_ns
+
+
+CUDA_CALLS = Cause(
+    "cuda_calls",
+    Basis.NONE,
+    "Such calls are slow while CUDA and its libraries start, load kernels and first allocate memory.",
+    "To see the steady pace, run the code a few times before you start the profiler.",
+    "waiting for slow calls into CUDA",
+    cost=_is_in_slow_cuda_calls,
 )
 
 

@@ -1,4 +1,4 @@
-"""What only a watched program has: validation, other ranks, being suspended, and memory that grows."""
+"""What only a watched program has: validation, other ranks, being suspended, its own work, and memory that grows."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -92,6 +92,23 @@ RANK_WAIT = Cause(
     steps=_straggler,
     rank="difference",
     expected_in=("spikes", "first_call"),
+)
+
+
+COMMUNICATION = Cause(
+    "communication",
+    Basis.STATE,
+    "The GPU runs nothing but NCCL's kernels. One rank's trace cannot tell the transfer from a wait for a slower rank.",
+    "Open the other ranks' traces. If one spends much less time on this, the others are waiting for it.",
+    "exchanging data with other ranks",
+    cost=lambda cost: cost.entries[0].is_communication,
+)
+OWN_WORK = Cause(
+    "own_work",
+    Basis.NONE,
+    "This is where much of a step goes, and nothing shows that it could be avoided. It is a remark, and no fault.",
+    "",
+    rank="remark",
 )
 
 

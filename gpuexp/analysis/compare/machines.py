@@ -37,6 +37,8 @@ class Side:
 
 def _identity(run: StoredRun) -> Hashable:
     """Equal for runs that repeat each other. One label makes several cards of one model count as one."""
+    if run.is_trace_file:  # it does not say what code it is of
+        return run.header.run_id
     names = (*_SAME_FOR_A_MACHINE, "point_id", *["gpu_uuid"] * (not run.header.label))
     sources = tuple(sorted(run.machine.sources.items())) if run.machine else ()
     return run.header.label, sources, *(frozenset(run.points[name].unique().to_pylist()) for name in names)

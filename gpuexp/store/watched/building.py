@@ -3,7 +3,6 @@
 import shutil
 import time
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -134,7 +133,7 @@ def _add_samples(sink: FolderSink, point: Point, origin: Origin, found: list[tup
     for line in lines:
         means_ns[line.stage, line.where, line.via] += line.time_ns / len(found)
     entries = [
-        replace(Entry(stage, "steady", where, via), host_ns=ns, wall_ns=ns)
+        Entry(stage, "steady", where, via=via, host_ns=ns, wall_ns=ns)
         for (stage, where, via), ns in means_ns.items()
     ]
     accounts.write(sink.folder, sink.run_id, 0, [accounts.PointTrace(point, Traced(), [], entries)])
