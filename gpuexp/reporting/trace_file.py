@@ -91,7 +91,7 @@ def _limits(run: StoredRun, account: Account) -> str:
         not any(each.where for each in account.steady)
     )
     lacking += ["record_shapes=True for the inputs"] * (not any(each.inputs for each in account.steady))
-    texts += ["A trace gives each function's first line, and not the line within it."] * any(
+    texts += ["A trace names each function by one line, which need not be the line that costs."] * any(
         each.where for each in account.steady
     )
     texts += [f"To see more, give the profiler {', and '.join(lacking)}."] * bool(lacking)
