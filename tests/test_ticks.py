@@ -67,6 +67,12 @@ def test_a_tick_is_found_despite_jitter_and_stalls(tick_ns, jitter_ns):
     assert ticks.tick_of(np.append(readings, [70_001, 3e6])) == pytest.approx(tick_ns, rel=0.01)
 
 
+@pytest.mark.parametrize("tick_ns", [1, 10])
+def test_a_few_slow_readings_of_a_fine_clock_are_not_taken_for_its_tick(tick_ns):
+    usual = np.random.default_rng(0).integers(300, 2500, 890) // tick_ns * tick_ns
+    assert ticks.tick_of(np.array([*usual, 2900, 3320, 3740, 4160, *[9000] * 110])) == tick_ns
+
+
 def test_plain_medians_that_format_1_took_from_such_a_card_give_no_verdict_on_one_tick(work):
     for name, median_ns in (("a", 10240.0), ("b", 11264.0)):
         file = shutil.copytree(DATA / "format_1/gpu", work.path / name) / "points.parquet"

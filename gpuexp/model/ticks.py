@@ -27,7 +27,10 @@ def tick_of(readings: Readings) -> float | None:
     for step in np.unique(gaps)[::-1]:
         steps = np.round(gaps / step)
         fits = np.abs(gaps - steps * step) <= _SLACK * step
-        if np.count_nonzero(steps == 1) >= _LEAST_SINGLE_STEPS and fits.mean() >= _FITTING_SHARE:
+        # The readings of one tick lie close together. Otherwise a fine clock's tiny gaps would fit any large step.
+        widths = np.bincount(np.cumsum(steps > 0), weights=gaps * (fits & (steps == 0)))
+        is_grid = fits.mean() >= _FITTING_SHARE and widths.max() <= 2 * _SLACK * step
+        if is_grid and np.count_nonzero(steps == 1) >= _LEAST_SINGLE_STEPS:
             return float(round(gaps.sum() / steps.sum()))
     return None
 
