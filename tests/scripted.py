@@ -97,6 +97,11 @@ def install():
     """In a worker: the machine has the cards of SCRIPTED_CARDS, and torch the code for SCRIPTED_BUILD."""
     import torch
 
+    from gpuexp.worker import calibration
+
+    # The CPU does a scripted card's copies and products, and would take seconds at a real card's sizes.
+    calibration._GPU_COPY_BYTES, calibration._PRODUCT_SIDES = 2**22, (128,) * 4
+
     def gpus():
         cards, card = (
             [CARDS[name] for name in os.environ["SCRIPTED_CARDS"].split(",")],
