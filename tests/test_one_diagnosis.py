@@ -148,3 +148,12 @@ def test_these_checks_catch_a_contradiction(text):
 def test_compare_prints_the_cause_that_explain_does(work, sweep, axis, cause):
     for words in (["explain"], ["show"], ["compare", "--by", axis]):
         assert re.search(r"Cause: (\w+)", work.cli(*words, REFERENCE / sweep / "H200").stdout)[1] == cause
+
+
+@pytest.mark.fresh
+def test_an_answer_does_not_depend_on_the_hash_seed(work):
+    def answer(seed):
+        work.env["PYTHONHASHSEED"] = seed
+        return work.cli("compare", REFERENCE / "card/H200", "--by", "variant", "--json").stdout
+
+    assert answer("1") == answer("2")

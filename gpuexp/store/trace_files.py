@@ -1,7 +1,7 @@
 """Writes the run that a file of torch.profiler holds: a sample for each step, and their account."""
 
+import hashlib
 import statistics
-import uuid
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -73,7 +73,8 @@ def _stacks(found: Steps, kinds: list[CallKind], steady: list[Entry], device: De
 
 @collector.paused()
 def build(path: Path, folder: Folder) -> None:
-    name, run_id, file = storable(path.name), f"trace-{uuid.uuid4().hex[:8]}", files.read(path)
+    name, file = storable(path.name), files.read(path)
+    run_id = f"trace-{hashlib.sha256(bytes(path.resolve())).hexdigest()[:8]}"
     point = Point(
         {"op": "watch:trace", "device": "cuda" if file.trace.activities else "cpu", "sync": "none"}
         | dict.fromkeys(("shape", "dtype", "pinned", "layout", "fill"))

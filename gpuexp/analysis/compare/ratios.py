@@ -150,7 +150,7 @@ def paired(baseline: Rounds, candidate: Rounds, clock: str) -> Estimate | None:
 def _over(keys: set[_Round], baseline: Rounds, candidate: Rounds, clock: str) -> Estimate:
     """Each process gives one number: the median ratio of its rounds among these."""
     by_process: dict[int, list[_Round]] = {}
-    for key in keys:
+    for key in sorted(keys):
         by_process.setdefault(key[1], []).append(key)
     ours, theirs = baseline.medians_ns, candidate.medians_ns
     logs = [[math.log(theirs[key] / ours[key]) for key in own] for own in by_process.values()]
