@@ -24,9 +24,11 @@ def logged(work, expression, *words):
 
 
 def test_each_worker_has_another_heap_and_the_sides_start_first_in_turn(work):
-    found = logged(work, "[n, ctypes.CDLL(None).malloc(40), id(bytes(100))]", "args.n=1,2", "processes=4")
+    # One block alone often lands in the same place, so these are of many sizes.
+    addresses = "sum(map(ctypes.CDLL(None).malloc, range(24, 400, 16))), sum(map(id, [*map(bytes, range(24, 400, 16))]))"
+    found = logged(work, f"[n, {addresses}]", "args.n=1,2", "processes=4")
     sides, in_c, in_python = zip(*found, strict=True)
-    assert sides == (1, 2, 2, 1) * 2 and len(set(in_c)) > 4 and len(set(in_python)) > 2
+    assert sides == (1, 2, 2, 1) * 2 and len(set(in_c)) > 6 and len(set(in_python)) > 6
 
 
 @pytest.mark.fresh
