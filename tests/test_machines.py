@@ -158,7 +158,6 @@ def test_a_snippets_work_is_counted_and_gives_its_bound(work):
     variants:
       product: {stmt: x @ w, shape: 384x384}
       stream: {stmt: 'torch.neg(big, out=into)', shape: 1}
-      tiny: {stmt: x.neg(), shape: 1}
       cast: {stmt: 'torch.mm(x, w)', shape: 384x384, flags.autocast: bf16}
       causal: {stmt: 'torch.nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True)', shape: 1x2x64x8}
     """
@@ -166,7 +165,9 @@ def test_a_snippets_work_is_counted_and_gives_its_bound(work):
     assert (points["product"]["flops"], points["stream"]["bytes"]) == (2 * 384**3, 2 * 4 * 2**25)
     assert points["product"]["bound"] in ("compute", None) and points["stream"]["bound"] in ("memory", None)
     assert points["product"]["bound"] or points["stream"]["bound"]
-    assert points["tiny"]["bound"] == "host"
+    # By itself and with many calls: the first few after such large ones find the caches cold.
+    tiny = work.run("stmt=x.neg()", "shape=1", "processes=3", "samples=500", "trace=all", out="tiny")
+    assert tiny.points["bound"].to_pylist() == ["host"]
     # Two casts from 4 bytes to 2, and a product of three matrices of 2 bytes.
     assert (points["cast"]["flops"], points["cast"]["bytes"]) == (2 * 384**3, (2 * 6 + 3 * 2) * 384**2)
     assert points["causal"]["flops"] == 2 * 2 * (64 * 65 // 2) * (8 + 8)
