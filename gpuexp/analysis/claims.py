@@ -65,7 +65,7 @@ def profile_of(series: Series) -> Profile:
 
 
 def _of_costs(costs: list[Cost]) -> Iterator[Claim]:
-    """All that has one cause is one claim, wherever it is. So is all of an operator's time that has none."""
+    """Makes one claim for each cause, over all places. Costs that no cause fits get one claim for each operator."""
     alike: dict[tuple[Cause, Hashable], list[Entry]] = defaultdict(list)
     for cost in costs:
         fitting = (

@@ -241,3 +241,11 @@ def code_names(key: str, value: Any) -> frozenset[str]:
 def gpu_index(device: str) -> int | None:
     kind, _, number = device.partition(":")
     return int(number or 0) if kind == "cuda" else None
+
+
+def program_point(name: str, *, on_gpu: bool) -> Point:
+    """The one point of a user's own program. gpuexp gives it no input, and adds no sync."""
+    return Point(
+        {"op": f"watch:{name}", "device": "cuda" if on_gpu else "cpu", "sync": "none"}
+        | dict.fromkeys(("shape", "dtype", "pinned", "layout", "fill"))
+    )

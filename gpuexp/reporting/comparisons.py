@@ -27,9 +27,9 @@ _PLAIN_NAMES = {
 
 def comparison_blocks(result: Comparisons, *, most_rows: int | None) -> list[Block]:
     """With `most_rows` None, nothing is left out."""
-    parts, names = result.parts, machines.short_names(result)
     if result.pairs[0].candidate.is_trace_file:
         return trace_file.change(result)
+    parts, names = result.parts, machines.short_names(result)
     if not result.is_across:
         return [
             block for part in parts for block in _along(part, most_rows, is_alone=len(parts) == 1)

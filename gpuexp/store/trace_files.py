@@ -13,7 +13,7 @@ from gpuexp.model.errors import BadInput
 from gpuexp.model.machine import Hardware
 from gpuexp.model.outcome import Kernel, Outcome
 from gpuexp.model.plan import Plan, Trial
-from gpuexp.model.point import Point
+from gpuexp.model.point import program_point
 from gpuexp.model.privacy import storable
 from gpuexp.model.result import TRACE_FILE
 from gpuexp.model.samples import FIRST, NULL, STEADY, WIDTH, Sample
@@ -75,10 +75,7 @@ def _stacks(found: Steps, kinds: list[CallKind], steady: list[Entry], device: De
 def build(path: Path, folder: Folder) -> None:
     name, file = storable(path.name), files.read(path)
     run_id = f"trace-{hashlib.sha256(bytes(path.resolve())).hexdigest()[:8]}"
-    point = Point(
-        {"op": "watch:trace", "device": "cuda" if file.trace.activities else "cpu", "sync": "none"}
-        | dict.fromkeys(("shape", "dtype", "pinned", "layout", "fill"))
-    )
+    point = program_point("trace", on_gpu=bool(file.trace.activities))
     plan = Plan("trace", "", [point], Settings(processes=1, trace="off", label=name), groups=[[0]])
     origin = Origin(Hardware(gpu_name=file.gpu_name), TRACE_FILE)
     try:

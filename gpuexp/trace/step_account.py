@@ -20,7 +20,7 @@ _Times = NDArray[np.float64]
 # A row's kind of step, line, module, library function, operator and kernel.
 _Key = tuple[CallKind, str | None, str | None, str | None, str | None, str | None]
 # The GPU pauses this long between two queued kernels, at most. That is the kernel's cost, and not the CPU's.
-_KERNEL_PAUSE_NS = 2500
+_LONGEST_PAUSE_NS = 2500
 # A call into CUDA gets a row of its own if it leaves the GPU idle for this long.
 _LONG_NS = 1_000_000
 
@@ -34,7 +34,7 @@ class Device:
         starts_ns, ends_ns = np.array([(span.start_ns, span.end_ns) for span in spans]).reshape(-1, 2).T
         done_ns = np.append(-np.inf, np.maximum.accumulate(ends_ns))[:-1]
         starts_ns = np.where(
-            starts_ns - done_ns <= _KERNEL_PAUSE_NS, np.minimum(done_ns, starts_ns), starts_ns
+            starts_ns - done_ns <= _LONGEST_PAUSE_NS, np.minimum(done_ns, starts_ns), starts_ns
         )
         self._starts_ns = np.append(np.sort(starts_ns), np.inf)
         self._edges_ns = np.unique([0, *starts_ns, *ends_ns])
@@ -78,7 +78,7 @@ def _add_host(sums: dict[_Key, Sums], kind: CallKind, step: Step, device: Device
     slices = cpu_slices(step.on_host)
     edges_ns = np.cumsum([step.start_ns, *(each.traced_ns for each in slices)]).clip(max=step.stop_ns)
     idle_ns, lengths_ns = device.idle_ns(edges_ns[:-1], edges_ns[1:]), np.diff(edges_ns)
-    # Without a sync the CPU would have gone on, and filled the GPU's pause after it, as far as it had waited.
+    # A sync costs the GPU's idle time up to its next kernel, but no more than the CPU waited in it.
     syncs = np.array([at for at, each in enumerate(slices) if is_sync(each.span)], int)
     until_ns = np.minimum(device.next_start_ns(edges_ns[syncs + 1]), [*edges_ns[syncs[1:]], step.stop_ns])
     lost_ns = np.minimum(device.idle_ns(edges_ns[syncs], until_ns), lengths_ns[syncs])

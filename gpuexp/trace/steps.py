@@ -3,7 +3,7 @@
 import bisect
 import itertools
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from gpuexp.model.account import Place, Span
 from gpuexp.trace.events import OPTIMIZER_RANGE, STEP_RANGE, Activity, HostEvent, Trace
@@ -17,7 +17,7 @@ class Step:
 
     start_ns: float
     stop_ns: float
-    # Those of the loop's own thread and of the backward pass. No step waits for another thread's operators as such.
+    # Those of the loop's own thread and of the backward pass. Other threads count only where the loop waits for them.
     on_host: list[Span] = field(default_factory=list)
     on_device: list[Span] = field(default_factory=list)
 
@@ -115,7 +115,9 @@ def steps_of(trace: Trace) -> Steps:
         (backlog if is_earlier else step_at((launch or span).start_ns).on_device).append(span)
     times_ns = [time_ns for time_ns, _ in moves]
     for step in steps:
-        whole = Span(role="call", start_ns=step.start_ns, duration_ns=step.stop_ns - step.start_ns)
-        step.on_host = [replace(whole, thread=main), *_lines(moves, times_ns, step, main), *step.on_host]
+        whole = Span(
+            role="call", thread=main, start_ns=step.start_ns, duration_ns=step.stop_ns - step.start_ns
+        )
+        step.on_host = [whole, *_lines(moves, times_ns, step, main), *step.on_host]
     has_first = source == "optimizer" or any(each.name == f"{STEP_RANGE}0" for each in marks)
     return Steps(steps, source, has_first and len(steps) > 1, backlog)

@@ -13,7 +13,7 @@ _CUDA_CALL = re.compile(r"cu(da)?[A-Z]")
 
 
 def step_ns(result: Result, account: Account) -> float:
-    """What shares are taken of: the average step, or the typical one if the rows leave some of that unexplained."""
+    """The step time that shares refer to: the mean step or the median one, whichever is longer."""
     return max(total_ns(account.steady), result.wall_ns, 1)
 
 

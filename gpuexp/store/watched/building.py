@@ -14,7 +14,7 @@ from gpuexp.model.errors import BadInput
 from gpuexp.model.machine import Gpu, Host, Machine, Software
 from gpuexp.model.outcome import Outcome
 from gpuexp.model.plan import Plan, Trial
-from gpuexp.model.point import Point
+from gpuexp.model.point import Point, program_point
 from gpuexp.model.privacy import storable
 from gpuexp.model.records import from_json
 from gpuexp.model.result import WATCHED
@@ -57,10 +57,7 @@ def build(path: Path, folder: Folder) -> bool:
         found = [(each, steps) for each, steps in found if steps.source != "nothing"]
     gpus = [from_json(Gpu, each.facts["gpu"]) for each in ranks if "gpu" in each.facts]
     name, label = storable(facts["name"]), facts["label"] and storable(facts["label"])
-    point = Point(
-        {"op": f"watch:{name}", "device": "cuda" if gpus else "cpu", "sync": "none"}
-        | dict.fromkeys(("shape", "dtype", "pinned", "layout", "fill"))
-    )
+    point = program_point(name, on_gpu=bool(gpus))
     plan = Plan(
         name, "", [point], Settings(processes=max(1, len(found)), trace="off", label=label), groups=[[0]]
     )
