@@ -9,6 +9,7 @@ For `tune`, a script prints `RESULT` and the seconds that its loop took.
 
 import json
 import multiprocessing
+import operator
 import os
 import re
 import runpy
@@ -84,10 +85,12 @@ def plain_seconds(script: str) -> float:
 
 
 def tune(folder: str, *chosen: str) -> None:
-    import torch._dynamo  # noqa: F401
+    import torch  # noqa: F401
 
     kept = Path(os.environ.get("KEEP") or fresh_path()).resolve()
-    with table("script", "seconds", "patch", "edits", "promised", "plain run", "the thread's fix") as row:
+    with table(
+        "script", "seconds", "patch", "edits", "a step", "all steps", "plain run", "the thread's fix"
+    ) as row:
         for name in enter_copy(Path(folder), list(chosen)):
             begun, script, out = time.monotonic(), f"{name}.py", kept / name
             done = subprocess.run(
@@ -116,16 +119,10 @@ def tune(folder: str, *chosen: str) -> None:
                     for each in tuning.edits
                     if each.fate == "kept" and each.lowers_precision == (patch != "tune")
                 ]
-                promised = edits.effect_of(run, variant).speed
-                row(
-                    name,
-                    seconds,
-                    patch,
-                    ", ".join(names),
-                    f"{promised:.2f}",
-                    f"{before_s / plain_seconds(script):.2f}",
-                    fix,
-                )
+                effect = edits.effect_of(run, variant)
+                whole = tuning.steps and f"{operator.truediv(*effect.loop_ns(tuning.steps)):.2f}"
+                plain = f"{before_s / plain_seconds(script):.2f}"
+                row(name, seconds, patch, ", ".join(names), f"{effect.speed:.2f}", whole, plain, fix)
 
 
 if __name__ == "__main__":

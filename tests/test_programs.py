@@ -78,6 +78,22 @@ def test_batching_the_calls_of_a_model_is_judged_for_each_row(work):
     assert "For each item, large.py" in plain(run.printed)
 
 
+def test_only_whole_steps_count_and_torchs_compiler_is_not_loaded_unasked(work):
+    text = """
+        import sys, time, torch
+        assert "torch._dynamo" not in sys.modules
+        model = torch.nn.ReLU()
+        for _ in range({}):
+            model(torch.ones(2))
+            time.sleep(0.02)
+        """
+    work.write("cut.py", text.format(1000))
+    work.write("ends.py", text.format(9))
+    run = work.run("program=cut.py,ends.py", "processes=1", "samples=6", "warmup=4", "trace=off")
+    assert {name: row["n"] for name, row in by(run, "program").items()} == {"cut.py": 6, "ends.py": 3}
+    assert min(run.samples["wall_ns"].to_pylist()) > 20e6
+
+
 def test_axes_reach_the_program(work):
     work.write("pack/__init__.py", "")
     work.write("pack/size.py", "N = 1\n")

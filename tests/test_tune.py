@@ -41,10 +41,11 @@ def test_the_patch_holds_the_edits_that_help_and_is_what_was_measured(work):
     ]
     assert (
         "2 edits make a step" in printed
-        and "with identical results. Apply them: git apply run/tune.patch" in printed
+        and "with identical results. All 30 steps, with the slow first ones, go from about" in printed
     )
+    assert "Apply them: git apply run/tune.patch" in printed
     assert "not kept: it fails" in printed and "train.py:13: ValueError: no gradient" in printed
-    assert "Compile the model: all of the program's steps take" in printed
+    assert "Compile the model: all of the program's steps would take" in printed
     run = gpuexp.load("run")
     points = by(run, "variant")
     assert points["best"]["processes"] >= 3

@@ -1,5 +1,6 @@
 """A program as the subject of a sweep: its command, the files that it sees, and what one process of it gives."""
 
+import math
 import shlex
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -18,6 +19,18 @@ _LAUNCHERS = (
     "torch.distributed.run",
     "torch.distributed.launch",
 )
+# Without `samples` or `budget`, a process's steady steps take this long. They are stretched to whole epochs, or to
+# meet rare costs, up to the second figure.
+TRIAL_S, LONG_TRIAL_S = 1.5, 5
+_LEAST_STEPS, _MOST_STEPS = 10, 5000
+
+
+def steady_steps(step_s: float, budget_s: float | None, epoch_batches: int | None) -> int:
+    """How many steps a process is measured for."""
+    count = min(max(round((budget_s or TRIAL_S) / step_s), _LEAST_STEPS), _MOST_STEPS)
+    if epoch_batches and epoch_batches * step_s < max(budget_s or 0, LONG_TRIAL_S):
+        return math.ceil(count / epoch_batches) * epoch_batches
+    return count
 
 
 @dataclass(frozen=True)
@@ -137,8 +150,8 @@ class TrialFacts:
     # The items in a step, and whether its loader or only its model's input has told that.
     items: int | None = None
     items_from: str | None = None
-    # Whether it ran to its own end.
-    has_ended: bool = False
+    # All of the program's steps, if it ran to its own end.
+    all_steps: int | None = None
     fingerprint: Fingerprint | None = None
     # For `gpuexp tune`: also the files of the user's that it has loaded, and how many shapes its models' inputs had.
     calls: list[ModelCall] = field(default_factory=list)

@@ -47,7 +47,7 @@ class Lead:
 @dataclass
 class Tuning:
     command: str
-    # If the program came to its end while it was watched: its steps, and their time.
+    # If a process has come to the program's end: its steps, and their time with the plain edits that help.
     steps: int | None = None
     steps_ns: float = 0
     lead: Lead | None = None

@@ -96,7 +96,7 @@ def coverage(run: StoredRun, result: Result) -> str:
     if outcome.steps_from == "nothing":
         return "No steps were found, so each program was timed whole."
     steps = f"The times are of an average step, over {counted(round(result.n / result.processes), 'step')} a process"
-    if not outcome.trial or outcome.trial.has_ended:
+    if not outcome.trial or outcome.trial.all_steps is not None:
         return f"{steps}, to the program's end."
     if outcome.trial.epoch_batches and not outcome.trial.has_met_an_epoch:
         epoch = f"an epoch has {counted(outcome.trial.epoch_batches, 'batch', 'es')}"

@@ -39,6 +39,15 @@ def _gain(run: StoredRun, tried: list[Tried], effect: Effect, more: str = "") ->
     return f"{subject} {_unit(run)} {factor_text(effect.speed)} times as fast{interval}"
 
 
+def _whole(tuning: Tuning, effect: Effect) -> list[Block]:
+    """A short program gains less than its steady steps do."""
+    if not tuning.steps or tuning.steps < 2:
+        return []
+    before_ns, after_ns = effect.loop_ns(tuning.steps)
+    change = f"go from about {time_text(before_ns)} to {time_text(after_ns)}"
+    return [Note(f"All {tuning.steps:,} steps, with the slow first ones, {change}.")]
+
+
 def _apply(run: StoredRun, name: str) -> str:
     return f"git apply {shlex.quote(str(run.folder.path / f'{name}.patch'))}"
 
@@ -55,6 +64,7 @@ def _best(run: StoredRun, tuning: Tuning, effect: Effect) -> list[Block]:
     )
     blocks: list[Block] = [
         Note(_gain(run, kept, effect) + programs.results_text(effect.results)),
+        *_whole(tuning, effect),
         Note(f"Apply {'it' if len(kept) == 1 else 'them'}:  {_apply(run, 'tune')}"),
         Note(figures),
     ]
@@ -77,6 +87,7 @@ def _lower_precision(run: StoredRun, tuning: Tuning) -> list[Block]:
     gain = _gain(run, kept, effect, "more " * bool(tuning.best)) + " again" * bool(tuning.best)
     return [
         Note(f"{gain}, by lowering the precision. A short trial cannot show what that does to convergence."),
+        *_whole(tuning, effect),
         Note(
             f"To take that too:  {_apply(run, LOWER_PRECISION)}"
             if tuning.best
@@ -154,9 +165,7 @@ def _reason(run: StoredRun, tuning: Tuning, tried: Tried, effect: Effect | None)
     if result and result.reason:
         return result.reason.text
     if tried.fate == "too short to try":
-        return (
-            f"all of the program's steps take {span_text(tuning.steps_ns / 1e9)}, too little to pay for that"
-        )
+        return f"all of the program's steps would take {span_text(tuning.steps_ns / 1e9)}, too little to pay for that"
     last = (
         edits.effect_of(run, LOWER_PRECISION, BEST if edits.variant_of(run, BEST) else ORIGINAL)
         if tried.lowers_precision

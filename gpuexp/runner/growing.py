@@ -22,9 +22,17 @@ class GrowingRun:
     """`plan` has one point, which is the first variant."""
 
     def __init__(
-        self, path: Path, plan: Plan, config: str, machine: Machine, workers: Workers, progress: Progress
+        self,
+        path: Path,
+        plan: Plan,
+        config: str,
+        machine: Machine,
+        environments: Environments,
+        workers: Workers,
+        progress: Progress,
     ) -> None:
-        self._plan, self._machine, self._workers, self._progress = plan, machine, workers, progress
+        self._plan, self._machine, self._environments = plan, machine, environments
+        self._workers, self._progress = workers, progress
         created = writer.create(path, plan, config, machine)
         self.folder, self._run_id, self._process = created.folder, created.run_id, 0
 
@@ -39,12 +47,11 @@ class GrowingRun:
                 self._plan = replace(
                     self._plan, points=self._plan.points[:count], groups=self._plan.groups[:count]
                 )
-                self._written()
+                self._writer().write_tables()
 
-    def _written(self) -> writer.Writer:
+    def _writer(self) -> writer.Writer:
         self.folder.write_plan(self._run_id, self._plan)
-        (written := writer.Writer(self.folder, self._run_id, self._plan)).write_tables()
-        return written
+        return writer.Writer(self.folder, self._run_id, self._plan)
 
     def add(self, variant: str, patch: Path) -> None:
         plan = self._plan
@@ -56,14 +63,13 @@ class GrowingRun:
         names = [each.variant for each in self._plan.points]
         step = {Trial(names.index(each), self._process): None for each in variants}
         self._process += 1
-        written = self._written()
+        written = self._writer()
         self._progress.remark(f"{title[0].upper()}{title[1:]}.")
         self._progress.begin(title, dict.fromkeys(step, point_seconds(self._plan, self._plan.points[0])))
         try:
-            with contextlib.closing(Environments(self._plan)) as environments:
-                execution = Execution(written, self._machine, environments, self._workers, self._progress)
-                execution.watched_run = watched_run
-                execution.add(dict(step))
+            execution = Execution(written, self._machine, self._environments, self._workers, self._progress)
+            execution.watched_run = watched_run
+            execution.add(dict(step))
         finally:
             self._progress.end()
         written.write_tables()

@@ -34,13 +34,20 @@ _SLOW_IMPORTS = (
 )
 
 
-def preload_for(point: Point, timeout_s: float) -> Preload:
-    """The slow imports that a script begins with. Any optimizer imports torch's compiler."""
-    statements, command = ["import torch._dynamo"], Command.parse(str(point.program))
+def preload_for(point: Point, timeout_s: float) -> Preload | None:
+    """The slow imports that a script begins with.
+
+    Any optimizer imports torch's compiler. A program that would not must not get it, since its objects make each
+    garbage collection slower.
+    """
+    command = Command.parse(str(point.program))
     try:
         tree = ast.parse(Path(command.target).read_bytes())
     except (OSError, SyntaxError, ValueError):
-        return Preload(statements=tuple(statements), timeout_s=timeout_s)
+        return None
+    statements = ["import torch._dynamo"] * bool(
+        re.search(r"\boptim\.[A-Z]|torch\.optim import", ast.unparse(tree))
+    )
     for node in tree.body:
         if re.search(r"environ|sys\.path", text := ast.unparse(node)):  # a library may depend on that
             break
@@ -53,7 +60,7 @@ def preload_for(point: Point, timeout_s: float) -> Preload:
             statements.append(text)
     if "import transformers" in statements:  # it loads each name at its first use
         statements += sorted(set(re.findall(r"\btransformers\.[A-Z]\w+", ast.unparse(tree))))
-    return Preload(statements=tuple(statements), timeout_s=timeout_s)
+    return Preload(statements=tuple(statements), timeout_s=timeout_s) if statements else None
 
 
 def _apply(patch: Path, folder: Path, *words: str) -> str:

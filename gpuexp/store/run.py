@@ -99,20 +99,13 @@ class StoredRun:
     def accounts(self) -> dict[Key, Account]:
         files = map(self.folder.account_file, self.traced_groups)
         found = {key: account for file in files for key, account in accounts.read_accounts(file).items()}
-        # Earlier releases stored rows that could add up to more than the call. A watched step's are of its mean.
-        for result in (each for each in self.measured if each.key in found and not each.is_watched):
-            others = [each for each in found[result.key].entries if each.kind != "steady"]
-            found[result.key] = Account(
-                within(found[result.key].steady, result.wall_ns) + others, found[result.key].traced
-            )
-        # A program under test has one stage, and its rows keep the parts of its step.
-        for result in (
-            each for each in self.measured if each.is_program and (*each.key[:2], "total") in found
-        ):
-            # They are of its first process, which may have been slower than the others.
-            total = found[result.point_id, result.point.device, "total"]
-            others = [each for each in total.entries if each.kind != "steady"]
-            found[result.key] = Account(within(total.steady, result.wall_ns) + others, total.traced)
+        # A watched step's rows are of its mean. Others can add up to more than the call: those of earlier releases,
+        # and those of a program's first process, which may have been slower than the rest.
+        for result in (each for each in self.measured if each.is_program or not each.is_watched):
+            # A program under test has one stage, and its rows keep the parts of its step.
+            if account := found.get((*result.key[:2], "total") if result.is_program else result.key):
+                others = [each for each in account.entries if each.kind != "steady"]
+                found[result.key] = Account(within(account.steady, result.wall_ns) + others, account.traced)
         return found
 
     def outcomes_of(self, result: Result) -> list[Outcome]:

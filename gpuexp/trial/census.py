@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from gpuexp.model.trial import Loader, ModelCall, TrialFacts
-from gpuexp.worker.places import Owner, file_of, place
+from gpuexp.worker.places import Owner, file_of, users_line
 
 _MOST_CALLS, _MOST_SHAPES = 32, 1000
 
@@ -24,8 +24,8 @@ def _users_frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _where(frame: FrameType | None) -> str:
-    return str(frame and place((frame.f_code, frame.f_lineno), None).where)
+def _where() -> str:
+    return users_line(sys._getframe()) or ""
 
 
 def _names_of(module: Any, frame: FrameType) -> list[str]:
@@ -58,7 +58,7 @@ class Census:
         @functools.wraps(original := DataLoader.__init__)
         def make(loader: Any, *args: Any, **kwargs: Any) -> None:
             original(loader, *args, **kwargs)
-            self._made_at[loader] = _where(next(_users_frames(), None))
+            self._made_at[loader] = _where()
 
         DataLoader.__init__ = make  # type: ignore[method-assign, assignment]
 
@@ -82,7 +82,7 @@ class Census:
     ) -> None:
         if given is not None and given.ndim > 2 and not given.is_nested and len(self._shapes) < _MOST_SHAPES:
             self._shapes.add(tuple(given.shape))
-        key = id(module), _where(next(_users_frames(), None))
+        key = id(module), _where()
         if key not in self._calls and len(self._calls) < _MOST_CALLS:
             parameters = list(module.parameters())
             names = {name: None for frame in _users_frames() for name in _names_of(module, frame)}

@@ -189,13 +189,13 @@ def measure(task: Measure, heartbeat: Heartbeat, exchange: Callable[[Any], Any])
     start_bytes, folder = _memory().host_bytes, Path(tempfile.mkdtemp())
 
     def reply(error: BaseException | None = None, *, has_ended: bool = False) -> NoReturn:
-        reason = _failure(error) if error and not trial.has_its_steps else None
+        reason = _failure(error) if error and not trial.memory else None
         trial.close(type(error) if error and reason else None)
         observer, uses_gpu = trial.observer, torch.cuda.is_initialized()
         facts = TrialFacts(
             torch.cuda.max_memory_allocated() if uses_gpu else _memory().host_bytes - start_bytes,
             epoch_batches=observer.epoch_batches,
-            has_ended=has_ended,
+            all_steps=trial.steps_begun if has_ended else None,
             fingerprint=observer.fingerprint if task.process < 2 or not task.known else None,
         )
         facts.items, facts.items_from = observer.items()
@@ -204,7 +204,8 @@ def measure(task: Measure, heartbeat: Heartbeat, exchange: Callable[[Any], Any])
         outcome = Outcome(
             "failed" if reason else "ok", reason or None, calls_per_round=trial.steady_steps, trial=facts
         )
-        outcome.peak_by_operator = trial.memory.by_operator
+        if trial.memory:
+            outcome.peak_by_operator = trial.memory.by_operator
         outcome.warning = None if reason else _overridden(point)
         measured = Measured({index: outcome}, provenance=None if task.known else provenance.found())
         measured.journal = {each.name: each.read_bytes() for each in (folder / journal.FOLDER).glob("rank*")}

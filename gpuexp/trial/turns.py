@@ -10,6 +10,7 @@ import torch
 
 from gpuexp.model import journal
 from gpuexp.model.tasks import Measure
+from gpuexp.model.trial import steady_steps
 from gpuexp.model.turns import Memory, Pace, Paused
 from gpuexp.model.wire import Heartbeat
 from gpuexp.system.clock import perf_counter_ns
@@ -21,10 +22,6 @@ from gpuexp.worker.pause import Pauses
 
 # The warm-up holds the fingerprint's steps and the traced ones. Slow steps get no more, and quick ones twice as many.
 _WARM_UP_STEPS, _QUICK_WARM_UP_NS = 9, 200_000_000
-# Without `samples` or `budget`, the slowest side's steady steps take this long, and are at least and at most so many.
-_BUDGET_S, _LEAST_STEPS, _MOST_STEPS = 1.5, 10, 5000
-# They are stretched to a whole epoch if that takes at most this many times as long.
-_EPOCH_FACTOR = 3
 # A turn has at least this many steps, and this much of the slowest side's time. Its first step starts cold.
 _TURN_STEPS, _TURN_S = 3, 0.1
 
@@ -55,8 +52,8 @@ class Trial(Watch):
         # The steps at which the steady ones begin and end, and the length of a turn.
         self._steady: range | None = None
         self.steady_steps: int | None = None
-        # Once it has, its first process runs one more step, to learn which operators take the memory.
-        self.has_its_steps, self.memory = False, MemoryWatch(on_gpu=True)
+        # After the steady steps, a first process runs one more, to learn which operators take the memory.
+        self.memory: MemoryWatch | None = None
 
     @property
     def observer(self) -> Observer:
@@ -80,7 +77,7 @@ class Trial(Watch):
     def _between_steps(self) -> bool:
         steps = self._recorder.steps
         self._cells[Heartbeat.BEATS] += 1
-        if self.has_its_steps:
+        if self.memory:
             if self._steady and steps.ended <= self._steady.stop:
                 return True
             self._end()
@@ -108,7 +105,7 @@ class Trial(Watch):
         if self._task.known or self._task.is_watched or self._task.settings.trace == "off":
             self._end()
         self._pause_recording()
-        self.has_its_steps, self.memory = True, MemoryWatch(on_gpu=torch.cuda.is_initialized())
+        self.memory = MemoryWatch(on_gpu=torch.cuda.is_initialized())
         self.memory.start()
         self._recorder.set_apart(journal.RESUMED)
         self._journal.note(steady_steps=self.steady_steps)
@@ -133,21 +130,23 @@ class Trial(Watch):
         ]
         # The GPU may be behind, and a traced step is slow. Neither is off by much over the last few.
         cost_s = statistics.mean(sorted(lengths_ns[-_TURN_STEPS * 2 :] or [1])[: _TURN_STEPS * 2 - 1]) / 1e9
-        pace = Pace(cost_s, task.known[index].calls_per_round if index in task.known else None)
-        pace = self._pause(Paused({index: pace}, self._memory())).get(index, pace)
-        budget_s, epoch = settings.budget or _BUDGET_S, self.observer.epoch_batches or 0
-        count = min(max(round(budget_s / pace.cost_s), _LEAST_STEPS), _MOST_STEPS)
-        if epoch * pace.cost_s < _EPOCH_FACTOR * budget_s:
-            count = max(count, epoch)
-        count = max(1, settings.steps - first) if settings.steps else settings.samples or pace.calls or count
-        turn = max(_TURN_STEPS, math.ceil(count / settings.rounds), round(_TURN_S / pace.cost_s))
+        cost_s = self._pause(Paused({index: Pace(cost_s)}, self._memory())).get(index, Pace(cost_s)).cost_s
+        count = settings.samples or steady_steps(cost_s, settings.budget, self.observer.epoch_batches)
+        count = max(1, settings.steps - first) if settings.steps else count
+        turn = max(_TURN_STEPS, math.ceil(count / settings.rounds), round(_TURN_S / cost_s))
         self._steady, self.steady_steps = range(first, first + count, turn), count
         self._journal.note(steady_from_ns=self._recorder.since_ns + self._recorder.epoch_ns)
 
+    @property
+    def steps_begun(self) -> int:
+        return self._recorder.steps.at_rank
+
     def close(self, error: type[BaseException] | None) -> None:
-        """Ends the recording, and leaves the journal."""
+        """Ends the recording, and leaves the journal. Only the start of the next step shows that one is whole."""
+        self._drops_last_step = self._recorder.steps.ended > 1
         with contextlib.suppress(RuntimeError):  # as after an error on the GPU
-            self.memory.stop()
+            if self.memory:
+                self.memory.stop()
             self.observer.finish(self._recorder.steps.ended)
             self._recorder.set_apart(journal.PAUSED) if self._steady else None
             if torch.cuda.is_initialized():

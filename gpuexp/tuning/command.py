@@ -67,11 +67,15 @@ def tune(keys: Sequence[str], words: Sequence[str], progress: Progress) -> Path:
         scratch = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="gpuexp-tune-")))
         with _within(settings.max_time):
             plan, machine = local.checked(plan, None, environments, workers, progress)
-            found = discover(plan, machine, workers, progress, scratch)
-        samples = None if settings.steps else found.trial_steps
-        plan = replace(plan, settings=replace(plan.settings, samples=samples, max_time=None))
+            found = discover(plan, machine, environments, workers, progress, scratch)
+        # The watched run has the account, so the variants are spared the tracing.
+        plan = replace(
+            plan, settings=replace(plan.settings, samples=found.samples, max_time=None, trace="off")
+        )
         config = yaml.safe_dump({"tune": list(words), "keys": list(keys)}, width=2**30)
-        growing = GrowingRun(writer.new_path(plan, name), plan, config, machine, workers, progress)
+        growing = GrowingRun(
+            writer.new_path(plan, name), plan, config, machine, environments, workers, progress
+        )
         shutil.move(scratch / "watch", growing.folder.path)
         search = Search(growing, found, deadline)
         with growing.held():

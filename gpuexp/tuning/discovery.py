@@ -10,10 +10,11 @@ from gpuexp.edits.source import Project
 from gpuexp.model.errors import ProgramFailed
 from gpuexp.model.machine import Machine
 from gpuexp.model.plan import Plan
-from gpuexp.model.trial import Command
+from gpuexp.model.trial import LONG_TRIAL_S, Command, steady_steps
 from gpuexp.model.tuning import ORIGINAL, Lead, Tuning
 from gpuexp.reporting import ranking
 from gpuexp.reporting.survey import Survey, survey
+from gpuexp.runner.environments import Environments
 from gpuexp.runner.growing import GrowingRun
 from gpuexp.runner.progress import Progress
 from gpuexp.runner.workers import Workers
@@ -22,8 +23,6 @@ from gpuexp.store.watched import building
 
 # It is watched for this long, and at most for this share of `max_time`, to meet what comes only now and then.
 _WATCH_S, _WATCH_SHARE = 12, 0.15
-# A trial's steady steps take this long. They are stretched to whole epochs, or to all the program, up to the second figure.
-_TRIAL_S, _LONG_TRIAL_S, _LEAST_STEPS = 1.5, 5, 10
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,9 @@ class Discovery:
     project: Project
     evidence: Evidence
     tuning: Tuning
-    trial_steps: int
+    step_ns: float
+    # The steps of each trial, where a short one would miss costs that come now and then.
+    samples: int | None
 
 
 def _lead(found: Survey, step: Step | None) -> Lead | None:
@@ -59,23 +60,26 @@ def _main_file(command: Command, names: list[str]) -> str | None:
     )
 
 
-def _trial_steps(found: Survey, step_s: float, epoch: int | None) -> int:
-    count = max(_LEAST_STEPS, round(_TRIAL_S / step_s))
-    if epoch and epoch * step_s < _LONG_TRIAL_S:
-        return math.ceil(count / epoch) * epoch
-    has_rare_costs = any(
+def _has_rare_costs(found: Survey) -> bool:
+    return any(
         each.symptom == "spikes" and ranking.share_of(found, each.lost_ns, each) > 0.05
         for each in found.findings
     )
-    return max(count, round(_LONG_TRIAL_S / step_s)) if has_rare_costs else count
 
 
-def discover(plan: Plan, machine: Machine, workers: Workers, progress: Progress, scratch: Path) -> Discovery:
+def discover(
+    plan: Plan,
+    machine: Machine,
+    environments: Environments,
+    workers: Workers,
+    progress: Progress,
+    scratch: Path,
+) -> Discovery:
     """Leaves the watched run in `scratch`/watch."""
     point, watch_s = plan.points[0], min(_WATCH_S, _WATCH_SHARE * (plan.settings.max_time or math.inf))
     watching = replace(plan, settings=replace(plan.settings, budget=watch_s, max_time=None, steps=None))
     command = Command.parse(str(point.program))
-    growing = GrowingRun(scratch / "trial", watching, "", machine, workers, progress)
+    growing = GrowingRun(scratch / "trial", watching, "", machine, environments, workers, progress)
     run = growing.measure([ORIGINAL], f"watching {command.name}", scratch / "watch")
     if (result := run.results[0]).reason:
         raise ProgramFailed(f"{result.reason.text}.")
@@ -84,7 +88,8 @@ def discover(plan: Plan, machine: Machine, workers: Workers, progress: Progress,
     assert facts
     whole, figures = found.run.measured[-1], found.figures
     step, total_ns = found.step(whole), figures.total_ns[whole.stage] or result.wall_ns
-    count = plan.settings.steps or _trial_steps(found, result.wall_ns / 1e9, facts.epoch_batches)
+    budget_s = LONG_TRIAL_S if _has_rare_costs(found) else None
+    count = plan.settings.steps or steady_steps(result.wall_ns / 1e9, budget_s, facts.epoch_batches)
     gpu, host = machine.gpu(point.device), machine.host
     evidence = Evidence(
         frozenset(each.cause for each in found.findings if each.rank != "start"),
@@ -96,10 +101,11 @@ def discover(plan: Plan, machine: Machine, workers: Workers, progress: Progress,
         gpu.capability if gpu and whole.point.on_gpu else None,
         min(host.cpus, math.ceil(host.cpu_quota_cores or host.cpus)),
         facts.input_shapes > 2 + figures.steps / 50,
-        facts.has_ended,
+        facts.all_steps is not None,
     )
-    tuning = Tuning(
-        str(point.program), figures.steps if facts.has_ended else None, total_ns, _lead(found, step)
-    )
+    tuning = Tuning(str(point.program), facts.all_steps or None, lead=_lead(found, step))
     main = _main_file(command, facts.files)
-    return Discovery(Project({*facts.files, *filter(None, [main])}, main), evidence, tuning, count)
+    project = Project({*facts.files, *filter(None, [main])}, main)
+    return Discovery(
+        project, evidence, tuning, result.wall_ns, count if budget_s and not plan.settings.steps else None
+    )

@@ -26,12 +26,8 @@ class Search:
     """Whenever it is stopped, `finish` leaves the best patch so far. `deadline` is on the monotonic clock."""
 
     def __init__(self, growing: GrowingRun, found: Discovery, deadline: float) -> None:
-        self._growing, self._project, self.tuning, self._deadline = (
-            growing,
-            found.project,
-            found.tuning,
-            deadline,
-        )
+        self._growing, self._project, self.tuning = growing, found.project, found.tuning
+        self._deadline, self._watched_step_ns = deadline, found.step_ns
         self._run = open_run(growing.folder.path)
         self._edits = {each.remedy.name: each for each in edits_for(found.project, found.evidence)}
         self._tried = {name: _record(each) for name, each in self._edits.items()}
@@ -54,6 +50,11 @@ class Search:
         begun = time.monotonic()
         self._run = self._growing.measure(list(dict.fromkeys(variants)), title)
         self._process_s = (time.monotonic() - begun) / len(set(variants))
+        # A faster variant may get as far as the end.
+        trials = (each.trial for result in self._run.measured for each in self._run.outcomes_of(result))
+        self.tuning.steps = self.tuning.steps or next(
+            (each.all_steps for each in trials if each and each.all_steps), None
+        )
 
     def _has_time_for(self, variants: int) -> bool:
         """The last measurement has the first claim on `max_time`."""
@@ -123,8 +124,9 @@ class Search:
         tuning, later = self.tuning, of_kind("compile", "precision")
         leader = self._combined(self._try(of_kind("plain"), ORIGINAL))
         tuning.best = None if leader == ORIGINAL else leader
-        left_ns = tuning.steps_ns / (self._speed(leader) if leader in self._edits else 1)
-        for name in of_kind("compile") if tuning.steps and left_ns < _COMPILING_NS else ():
+        fastest = judging.variant_of(self._run, leader)
+        tuning.steps_ns = (tuning.steps or 0) * (fastest.wall_ns if fastest else self._watched_step_ns)
+        for name in of_kind("compile") if 0 < tuning.steps_ns < _COMPILING_NS else ():
             self._tried[name].fate = "too short to try"
             later.remove(name)
         helping = self._try(later, leader)

@@ -69,6 +69,8 @@ def _is_recursive(frame: FrameType) -> bool:
 class Watch:
     """A context manager. It watches the thread that enters it."""
 
+    # Whether the step that is under way at the end is left out.
+    _drops_last_step = False
     _active: "Watch | None" = None
     path: Path
     _recorder: Recorder
@@ -307,7 +309,7 @@ class Watch:
             self._journal.note(
                 ended=True,
                 is_drained=is_drained,
-                was_cut_short=has_failed or bool(self._fault),
+                was_cut_short=has_failed or bool(self._fault) or self._drops_last_step,
                 fault=self._fault,
                 exception=kind.__name__ if kind and has_failed else None,
             )

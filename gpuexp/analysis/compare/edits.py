@@ -1,6 +1,7 @@
 """Judges one variant of a tuned program against the one that it was made from."""
 
 import math
+import statistics
 from dataclasses import dataclass
 
 from gpuexp.analysis.compare import pairs, results
@@ -27,6 +28,19 @@ class Effect:
     @property
     def speed(self) -> float:
         return 1 / self.pair.ratio.value
+
+    def loop_ns(self, steps: int) -> tuple[float, float]:
+        """What so many steps take before and after, with what the first ones take beyond the steady pace."""
+        pair, before_ns = self.pair, self.pair.times_ns[0]
+        before, after = (
+            statistics.median(
+                each.trial.startup_ns - each.program.start_up_ns
+                for each in pair.runs[0].outcomes_of(side)
+                if each.trial and each.program
+            )
+            for side in (pair.baseline, pair.candidate)
+        )
+        return before + steps * before_ns, after + steps * before_ns / self.speed
 
     @property
     def steps_to_pay(self) -> float:

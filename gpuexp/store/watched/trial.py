@@ -61,8 +61,8 @@ def read(files: dict[str, bytes], outcome: Outcome) -> Process | None:
     assert outcome.trial and outcome.program
     outcome.program.sources = {}
     is_early = (calls[:, Sample.phase] == WARMUP) | ((calls[:, Sample.seq] == 0) & steps.has_first)
-    extra_ns = calls[is_early, Sample.wall_ns] - np.median(calls[is_steady, Sample.wall_ns])
-    outcome.trial.startup_ns = int(outcome.program.start_up_ns + extra_ns.clip(0).sum()) * steps.has_first
+    extra_ns = (calls[is_early, Sample.wall_ns] - calls[is_steady, Sample.wall_ns].mean()).sum()
+    outcome.trial.startup_ns = int(outcome.program.start_up_ns + max(extra_ns, 0)) * steps.has_first
     outcome.trial.has_met_an_epoch = bool(
         is_steady[steps.step[(recorded.part == journal.Part.LOADER_START) & (steps.step >= 0)]].any()
     )
