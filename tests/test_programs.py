@@ -6,6 +6,9 @@ import pytest
 from helpers import ROOT, by, commit, git, plain
 
 import gpuexp
+from gpuexp.model.point import Point
+from gpuexp.model.trial import steady_steps
+from gpuexp.runner.views import preload_for
 
 BRIEF = ("processes=1", "samples=3", "warmup=4", "trace=off")
 LOOP = """
@@ -172,3 +175,22 @@ def test_bad_input_is_refused_before_anything_runs(work, words, message):
     work.write("stale.patch", "--- a/a.py\n+++ b/a.py\n@@ -1 +1 @@\n-x = 2\n+x = 3\n")
     assert message in plain(work.cli(*words, status=2).stderr)
     assert not (work.path / "outputs").exists()
+
+
+def test_slow_imports_are_loaded_once_unless_the_project_has_its_own(work):
+    def statements():
+        found = preload_for(Point({"program": "timm_demo.py"}), 1)
+        return found and found.statements
+
+    work.write("timm_demo.py", "import timm\n")
+    assert statements() == ("import timm",)
+    work.write("timm.py", "")
+    assert statements() is None
+
+
+@pytest.mark.parametrize(
+    ("step_s", "epoch", "steps"),
+    [(0.01, None, 150), (0.01, 128, 128), (0.3, 7, 14), (0.1, 1000, 15), (2, 3, 10)],
+)
+def test_a_trial_is_whole_epochs_where_those_are_short(step_s, epoch, steps):
+    assert steady_steps(step_s, None, epoch) == steps

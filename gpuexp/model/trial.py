@@ -29,7 +29,7 @@ def steady_steps(step_s: float, budget_s: float | None, epoch_batches: int | Non
     """How many steps a process is measured for."""
     count = min(max(round((budget_s or TRIAL_S) / step_s), _LEAST_STEPS), _MOST_STEPS)
     if epoch_batches and epoch_batches * step_s < max(budget_s or 0, LONG_TRIAL_S):
-        return math.ceil(count / epoch_batches) * epoch_batches
+        return max(round(count / epoch_batches), math.ceil(_LEAST_STEPS / epoch_batches)) * epoch_batches
     return count
 
 

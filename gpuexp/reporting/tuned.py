@@ -103,6 +103,7 @@ def _lead(run: StoredRun, tuning: Tuning, speed: float) -> list[Block]:
         not lead
         or (most := 1 / max(1 - lead.share, 0.01)) < 1.1 * speed**2
         or lead.cause in ("debug_mode", "validation")
+        or any(lead.where in each.wheres and each.fate in ("kept", "never pays") for each in tuning.edits)
     ):
         return []
     command = Command.parse(tuning.command)
@@ -175,7 +176,8 @@ def _reason(run: StoredRun, tuning: Tuning, tried: Tried, effect: Effect | None)
         speed = change_text(last.pair.ratio.value) + programs.interval_text(last.pair)
         return f"in fresh processes, the patch that had it measured {speed}{programs.results_text(last.results)[:-1]}"
     if effect and tried.fate == "never pays":
-        return f"it would pay for itself after {effect.steps_to_pay:,.0f} steps, and the program has {tuning.steps:,}"
+        pays = f"it would pay for itself after {effect.steps_to_pay:,.0f} steps, and the program has {tuning.steps:,}"
+        return f"{pays}. For a longer run, take {shlex.quote(str(run.folder.path / 'edits' / f'{tried.name}.patch'))}"
     return judgement_text(effect.results) if effect and tried.fate == "different" else None
 
 

@@ -55,7 +55,7 @@ def preload_for(point: Point, timeout_s: float) -> Preload | None:
         if (
             top in _SLOW_IMPORTS
             and "," not in text.partition(" import ")[0]
-            and not list(Path(command.target).parent.glob(f"{top}*"))
+            and not any(Path(command.target).with_name(own).exists() for own in (top, f"{top}.py"))
         ):
             statements.append(text)
     if "import transformers" in statements:  # it loads each name at its first use

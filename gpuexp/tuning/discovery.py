@@ -23,6 +23,8 @@ from gpuexp.store.watched import building
 
 # It is watched for this long, and at most for this share of `max_time`, to meet what comes only now and then.
 _WATCH_S, _WATCH_SHARE = 12, 0.15
+# Slow steps that take this share of the time are worth longer trials.
+_RARE_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ def _main_file(command: Command, names: list[str]) -> str | None:
 
 def _has_rare_costs(found: Survey) -> bool:
     return any(
-        each.symptom == "spikes" and ranking.share_of(found, each.lost_ns, each) > 0.05
+        each.symptom == "spikes" and ranking.share_of(found, each.lost_ns, each) > _RARE_SHARE
         for each in found.findings
     )
 

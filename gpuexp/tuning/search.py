@@ -68,6 +68,12 @@ class Search:
         for each in map(self._tried.__getitem__, names):
             each.fate = judging.fate_of(judging.effect_of(self._run, each.name, each.over), self.tuning.steps)
 
+    def _is_unclear(self, tried: Tried) -> bool:
+        """A small gain may be luck, and a slow start may be a library's first load from the disk."""
+        if tried.fate == "never pays":
+            return self._edits[tried.name].remedy.kind != "compile"
+        return tried.fate == "kept" and self._speed(tried.name, tried.over) < 1 + judging.CLEAR_GAIN
+
     def _try(self, names: list[str], over: str) -> list[str]:
         """Returns those that help, the best first, and of those that exclude each other only that."""
         size = COHORT_GROUPS - 1
@@ -80,11 +86,7 @@ class Search:
             self._measure([over, *batch], f"trying {counted(len(batch), 'edit')}")
             self._judge(batch)
             self._lead(self._helping(names, over))
-            unclear = [
-                each
-                for each in self._helping(batch, over)
-                if self._speed(each, over) < 1 + judging.CLEAR_GAIN
-            ]
+            unclear = [each for each in batch if self._is_unclear(self._tried[each])]
             if unclear and self._has_time_for(len(unclear) + 1):
                 self._measure([over, *unclear], f"trying {counted(len(unclear), 'edit')} again")
                 self._judge(unclear)
