@@ -73,6 +73,8 @@ def test_products_that_keep_the_gpu_busy_are_the_programs_own_work_and_a_wait_fo
         (launch(20, "aten::sum", 30, count=144, module="layers.*"), {}, ("hot_spot", 20, 30)),
         (launch(20, "aten::add", 2, 28, count=1000), {}, ("launch_bound", 20, 30)),
         (launch(20, "aten::add", 2, 28, count=1000), {"launch_blocking": 1}, ("debug_mode", 1, 30)),
+        (launch(20, "aten::conv2d > aten::_slow_conv2d_forward", 30), {}, ("without_cudnn", 20, 30)),
+        (launch(20, "aten::conv2d > aten::cudnn_convolution", 30), {}, ("own_work", 20, 30)),
         ([row(20, "aten::randn", 30)], {}, ("cpu_operator", 20, 30)),
         ([row(20, ms=30)], {}, ("python", 20, 30)),
         ([row(20, ms=30, stage="data")], {}, ("data_wait", 20, 30)),

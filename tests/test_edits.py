@@ -76,6 +76,12 @@ CASES = [
         "torch.backends.cudnn.deterministic = True  # why\n",
         "torch.backends.cudnn.deterministic = False  # why\n",
     ),
+    (
+        "cudnn_on",
+        CONV,
+        "import torch.backends.cudnn as cudnn\ncudnn.enabled = False\n",
+        "import torch.backends.cudnn as cudnn\ncudnn.enabled = True\n",
+    ),
     ("cudnn_search_on", CONV, "f()\n", "torch.backends.cudnn.benchmark = True\nf()\n"),
     (
         "cudnn_search_off",

@@ -1,11 +1,13 @@
 """A program as the subject of a sweep: its verdict, its results, its axes and its errors."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from helpers import ROOT, by, commit, git, plain
 
 import gpuexp
+from gpuexp.analysis.compare import results
 from gpuexp.model.point import Point
 from gpuexp.model.trial import steady_steps
 from gpuexp.runner.views import preload_for
@@ -68,8 +70,42 @@ def test_edits_that_break_the_training_are_different_and_sound_ones_are_not(work
     found = {each.candidate.removesuffix(".py"): each for each in gpuexp.compare(run, by="program")}
     assert {found[name].results for name in edits["breaking"]} == {"different"}
     assert {found[name].results for name in edits["sound"]} <= {"identical", "close"}
-    assert [found[name].results for name in unjudged] == [None, None]
+    assert {found[name].results for name in unjudged} == {None}
+    # On a GPU, convolutions get the wider limits of TF32.
+    stored = run.only()
+    prints = {
+        each.point.program[:-3]: replace(stored.outcomes_of(each)[0].trial.fingerprint, is_low_precision=True)
+        for each in stored.results
+    }
+    assert {results.judge(prints["base"], None, prints[name]).verdict for name in edits["breaking"]} == {
+        "different"
+    }
     assert "shape" in found["other_batch"].results_reason and "random" in found["other_stream"].results_reason
+
+
+def test_dropout_in_another_layout_is_another_random_stream_and_autocast_inside_a_model_is_seen(work):
+    text = """
+        import torch
+        from torch import nn
+        model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.Dropout(0.5), nn.Conv2d(8, 8, 3))
+        {edit}
+        optimizer, inputs = torch.optim.SGD(model.parameters(), lr=0.1), torch.randn(4, 3, 8, 8)
+        while True:
+            optimizer.zero_grad()
+            model(inputs).square().mean().backward()
+            optimizer.step()
+        """
+    edits = {
+        "base": "",
+        "layout": "model.to(memory_format=torch.channels_last)",
+        "cast": "inner = torch.autocast('cpu')(model.forward); model.forward = lambda x: inner(x).float()",
+    }
+    for name, edit in edits.items():
+        work.write(f"{name}.py", text.format(edit=edit))
+    run = work.run("program=base.py,layout.py,cast.py", *BRIEF)
+    found = {each.candidate: each for each in gpuexp.compare(run, by="program")}
+    assert found["layout.py"].results is None and "random" in found["layout.py"].results_reason
+    assert found["cast.py"].results == "close"
 
 
 def test_batching_the_calls_of_a_model_is_judged_for_each_row(work):

@@ -46,6 +46,12 @@ def deterministic_off(project: Project, seen: Evidence) -> Iterator[Change]:
         yield from given_keywords(training_arguments(project), full_determinism=False)
 
 
+@remedy("turn cuDNN on")
+def cudnn_on(project: Project, seen: Evidence) -> Iterator[Change]:
+    if seen.on_gpu:
+        yield from assigned(project, r"torch\.backends\.cudnn\.enabled", True)
+
+
 @remedy("turn cuDNN's search on")
 def cudnn_search_on(project: Project, seen: Evidence) -> Iterator[Change]:
     """Each new shape would bring another search, and its choice is not deterministic."""

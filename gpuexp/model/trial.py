@@ -100,6 +100,9 @@ class Fingerprint:
     # A digest of the random generators' states after those steps, and the workers of its loaders, which have their own.
     random_state: str = ""
     workers: int = 0
+    # Whether those steps drew random numbers from torch, and the dtypes and layouts that its models computed in.
+    draws: bool = False
+    formats: list[str] = field(default_factory=list)
     # Whether it computed in 16 bits or in TF32.
     is_low_precision: bool = False
 

@@ -1,5 +1,7 @@
 """A sweep over programs: which side is faster, whether it computes the same, and what else it costs."""
 
+import math
+
 from gpuexp.analysis.compare import results
 from gpuexp.analysis.compare.pairs import Pair
 from gpuexp.analysis.compare.results import Judgement
@@ -90,7 +92,7 @@ def failures(run: StoredRun, names: list[str]) -> list[Block]:
     ]
 
 
-def coverage(run: StoredRun, result: Result) -> str:
+def coverage(run: StoredRun, result: Result, all_steps: int | None = None) -> str:
     """Says what the steps that were measured are, and whether costs that recur are in them."""
     outcome = run.outcomes_of(result)[0]
     if outcome.steps_from == "nothing":
@@ -98,8 +100,11 @@ def coverage(run: StoredRun, result: Result) -> str:
     steps = f"The times are of an average step, over {counted(round(result.n / result.processes), 'step')} a process"
     if not outcome.trial or outcome.trial.all_steps is not None:
         return f"{steps}, to the program's end."
-    if outcome.trial.epoch_batches and not outcome.trial.has_met_an_epoch:
-        epoch = f"an epoch has {counted(outcome.trial.epoch_batches, 'batch', 'es')}"
+    if (
+        0 < (outcome.trial.epoch_batches or 0) < (all_steps or math.inf)
+        and not outcome.trial.has_met_an_epoch
+    ):
+        epoch = f"an epoch has {counted(outcome.trial.epoch_batches or 0, 'batch', 'es')}"
         return f"{steps}. That was too short to meet an epoch's start: {epoch}. To include one, raise steps."
     return f"{steps}. What comes less often than that is not in them."
 

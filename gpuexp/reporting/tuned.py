@@ -16,7 +16,6 @@ from gpuexp.store.run import StoredRun
 
 _FATES: dict[Fate, str] = {
     "not tried": "no time to try it",
-    "too short to try": "not tried",
     "failed": "not kept: it fails",
     "different": "not kept: different",
     "slower": "not kept: slower",
@@ -103,6 +102,7 @@ def _lead(run: StoredRun, tuning: Tuning, speed: float) -> list[Block]:
         not lead
         or (most := 1 / max(1 - lead.share, 0.01)) < 1.1 * speed**2
         or lead.cause in ("debug_mode", "validation")
+        or (lead.cause == "full_precision" and any(each.lowers_precision for each in tuning.edits))
         or any(lead.where in each.wheres and each.fate in ("kept", "never pays") for each in tuning.edits)
     ):
         return []
@@ -126,7 +126,7 @@ def opening(run: StoredRun, tuning: Tuning) -> list[Block]:
         blocks = _best(run, tuning, effect)
     elif tuning.stopped:
         blocks = [Note("No edit has been shown to help so far.")]
-    elif tuning.edits:
+    elif any(each.fate != "too short to try" for each in tuning.edits):
         blocks = [
             Note(
                 f"No edit {'that keeps the precision ' * bool(tuning.lower_precision)}has been shown to make it faster."
@@ -166,7 +166,7 @@ def _reason(run: StoredRun, tuning: Tuning, tried: Tried, effect: Effect | None)
     if result and result.reason:
         return result.reason.text
     if tried.fate == "too short to try":
-        return f"all of the program's steps would take {span_text(tuning.steps_ns / 1e9)}, too little to pay for that"
+        return f"not tried, since all the steps take about {span_text(tuning.steps_ns / 1e9)}, which cannot pay for that"
     last = (
         edits.effect_of(run, LOWER_PRECISION, BEST if edits.variant_of(run, BEST) else ORIGINAL)
         if tried.lowers_precision
@@ -191,7 +191,7 @@ def table(run: StoredRun, tuning: Tuning) -> list[Block]:
             -(each[1].speed if each[1] else 0),
         )
     )
-    rows = [_row(*each, script) for each in found]
+    rows = [_row(*each, script) for each in found if each[0].fate != "too short to try"]
     reasons = [
         Note(f"{each.title[0].upper()}{each.title[1:]}: {text}.")
         for each, effect in found
@@ -204,7 +204,7 @@ def table(run: StoredRun, tuning: Tuning) -> list[Block]:
             block
             for each in run.measured[:1]
             if rows
-            for block in (*programs.compared(run, each), Note(programs.coverage(run, each)))
+            for block in (*programs.compared(run, each), Note(programs.coverage(run, each, tuning.steps)))
         ),
         Note(f"Where its time goes:  gpuexp show {shlex.quote(str(run.folder.path / 'watch'))}"),
     ]

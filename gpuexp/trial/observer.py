@@ -1,10 +1,12 @@
 """Takes a fingerprint of what a program computes in its first steps."""
 
 import contextlib
+import functools
 import hashlib
 import itertools
 import pickle
 import random
+import re
 import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -41,6 +43,11 @@ def _sample(tensor: torch.Tensor | None, count: int) -> list[float]:
     return []
 
 
+def _torch_random_state() -> list[list[int]]:
+    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
+    return [each.tolist() for each in states]
+
+
 class Observer:
     """watching/hooks.py calls it while `is_on`. The census goes on for the whole program."""
 
@@ -58,6 +65,17 @@ class Observer:
         self._parameters: dict[int, tuple[torch.Tensor, int]] = {}
         self._modules: weakref.WeakKeyDictionary[Any, None] = weakref.WeakKeyDictionary()
         self._is_scaled = False
+        self._formats: set[str] = set()
+        self._first_random_state: list[list[int]] | None = None
+
+        # A model may enter autocast itself and cast its output back, as under Accelerate.
+        @functools.wraps(original := torch.autocast.__enter__)
+        def enter(context: Any) -> Any:
+            if not torch.compiler.is_compiling() and self.is_on and context._enabled:
+                self._formats.add(str(context.fast_dtype))
+            return original(context)
+
+        torch.autocast.__enter__ = enter  # type: ignore[method-assign]
 
     def see_loader(self, loader: Any) -> None:
         if self.census:
@@ -91,13 +109,13 @@ class Observer:
         found.inputs.append(_sample(given, _CALL_ELEMENTS))
         found.input_shapes.append([] if given is None or given.is_nested else list(given.shape))
         found.outputs.append(_sample(made[0] if made else next(_tensors(value), None), _CALL_ELEMENTS))
-        tensors = [*made, *itertools.islice(module.parameters(), 1)]
-        on_gpu = any(each.is_cuda for each in tensors)
-        has_convolutions = any(each.ndim > 2 for each in module.parameters())
+        parameters = list(module.parameters())
+        tensors, kernels = [*made, *parameters[:1]], [each for each in parameters if each.ndim > 2]
+        self._formats.update(str(each.dtype) for each in tensors)
+        self._formats.update("channels last" for each in kernels if not each.is_contiguous())
         # cuDNN's convolutions use TF32 unless they are told not to.
-        uses_tf32 = on_gpu and (has_convolutions or torch.get_float32_matmul_precision() != "highest")
-        is_cast = any(map(torch.is_autocast_enabled, ("cpu", "cuda")))
-        found.is_low_precision |= uses_tf32 or is_cast or any(each.element_size() <= 2 for each in tensors)
+        uses_tf32 = bool(kernels) or torch.get_float32_matmul_precision() != "highest"
+        found.is_low_precision |= uses_tf32 and any(each.is_cuda for each in tensors)
 
     def see_batch(self) -> None:
         self._batches += self.is_on and self._ended > 0
@@ -137,6 +155,8 @@ class Observer:
         self._ended = ended
         if self.census:
             self.census.between_steps(ended)
+        if self.is_on and ended == 1:
+            self._first_random_state = _torch_random_state()
         if self.is_on and ended >= _STEPS:
             self.finish(ended)
 
@@ -161,6 +181,8 @@ class Observer:
         if self._is_scaled:  # both hold the scaler's factor
             found.losses, found.gradients = [], []
         self._parameters.clear()
-        states = [random.getstate(), np.random.get_state(), torch.get_rng_state().tolist()]
-        states += [torch.cuda.get_rng_state().tolist()] if torch.cuda.is_initialized() else []
+        found.formats = sorted(self._formats)
+        found.is_low_precision |= any(re.search("float(16|8)", each) for each in self._formats)
+        states = [random.getstate(), np.random.get_state(), _torch_random_state()]
         found.random_state = hashlib.sha256(pickle.dumps(states)).hexdigest()[:16]
+        found.draws = self._first_random_state not in (None, states[-1])

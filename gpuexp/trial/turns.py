@@ -48,7 +48,9 @@ class Trial(Watch):
             end,
         )
         self._rank_of_steps = 0
-        self._ends_ns: list[int] = []
+        # Of the warm-up, without the steps that tracing has slowed.
+        self._lengths_ns: list[int] = []
+        self._begun_ns = perf_counter_ns()
         # The steps at which the steady ones begin and end, and the length of a turn.
         self._steady: range | None = None
         self.steady_steps: int | None = None
@@ -65,10 +67,7 @@ class Trial(Watch):
         settings, observer = self._task.settings, self.observer
         if settings.warmup is not None:
             return settings.warmup + 1
-        is_quick = (
-            len(self._ends_ns) > 3
-            and self._ends_ns[-1] - self._ends_ns[-3] < _QUICK_WARM_UP_NS / _WARM_UP_STEPS
-        )
+        is_quick = sum(self._lengths_ns[-2:]) < _QUICK_WARM_UP_NS / _WARM_UP_STEPS
         steps = _WARM_UP_STEPS * (1 + is_quick) + min(
             2 * observer.prefetched, observer.epoch_batches or 10**9
         )
@@ -77,6 +76,7 @@ class Trial(Watch):
     def _between_steps(self) -> bool:
         steps = self._recorder.steps
         self._cells[Heartbeat.BEATS] += 1
+        length_ns = perf_counter_ns() - self._begun_ns
         if self.memory:
             if self._steady and steps.ended <= self._steady.stop:
                 return True
@@ -88,7 +88,8 @@ class Trial(Watch):
         if self._steady is None or is_traced or self._task.is_watched:
             super()._between_steps()
         if self._steady is None:
-            self._ends_ns.append(perf_counter_ns())
+            self._lengths_ns += [length_ns] * (not is_traced)
+            self._begun_ns = perf_counter_ns()
             if steps.ended >= self._warm_up_steps() and not (self._windows and self._windows.is_open):
                 self._begin_steady_steps()
         elif steps.ended >= self._steady.stop:
@@ -125,11 +126,9 @@ class Trial(Watch):
     def _begin_steady_steps(self) -> None:
         task, settings, first = self._task, self._task.settings, self._recorder.steps.ended
         (index,) = task.points
-        lengths_ns = [
-            later - earlier for earlier, later in zip(self._ends_ns, self._ends_ns[1:], strict=False)
-        ]
-        # The GPU may be behind, and a traced step is slow. Neither is off by much over the last few.
-        cost_s = statistics.mean(sorted(lengths_ns[-_TURN_STEPS * 2 :] or [1])[: _TURN_STEPS * 2 - 1]) / 1e9
+        # The first holds the start-up, and any other may be a slow one.
+        lengths_ns = sorted(self._lengths_ns[1:][-_TURN_STEPS * 2 :] or self._lengths_ns)
+        cost_s = statistics.mean(lengths_ns[:-1] or lengths_ns) / 1e9
         cost_s = self._pause(Paused({index: Pace(cost_s)}, self._memory())).get(index, Pace(cost_s)).cost_s
         count = settings.samples or steady_steps(cost_s, settings.budget, self.observer.epoch_batches)
         count = max(1, settings.steps - first) if settings.steps else count

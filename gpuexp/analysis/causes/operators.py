@@ -112,6 +112,25 @@ DENSE_GRADIENT = Cause(
 )
 
 
+def _convolves_without_cudnn(step: Step) -> bool:
+    operators = " ".join({each.operator or "" for each in step.account.steady if each.kernel})
+    return "slow_conv" in operators and "cudnn" not in operators
+
+
+WITHOUT_CUDNN = Cause(
+    "without_cudnn",
+    Basis.STATE,
+    "Convolutions run on the GPU without cuDNN, in torch's slow fallback.",
+    "Look for torch.backends.cudnn.enabled = False, and remove it.",
+    "in convolutions without cuDNN",
+    cost=lambda cost: (
+        bool(re.search(r"::conv|^ConvolutionBackward", cost.top.outermost or ""))
+        and cost.step.remembered(_convolves_without_cudnn)
+    ),
+    is_one_finding=True,
+)
+
+
 def _attention_sizes(step: Step) -> set[tuple[int, ...]]:
     """The last two sizes of each softmax over a batch of large matrices that a batched product then reads."""
     ends = {

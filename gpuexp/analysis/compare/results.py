@@ -14,11 +14,12 @@ from gpuexp.store.stats import Floats
 Quantity = Literal["losses", "gradients", "updates", "size of the updates", "outputs", "running statistics"]
 Obstacle = Literal["nothing seen", "steps", "shapes", "parameters", "random stream", "does not repeat"]
 # The relative drift that rounding explains within the first few steps: in float32, and in TF32 or 16 bits. Adam moves
-# a weight by a whole step whatever its gradient's size, so the updates' direction is the least exact.
+# a weight by a whole step whatever its gradient's size, so the updates' direction is the least exact: bfloat16 turns
+# ResNet-50's by 28%, and its gradients by 4%.
 _ROUNDING: dict[Quantity, tuple[float, float]] = {
     "losses": (1e-3, 2e-2),
     "gradients": (2e-2, 0.25),
-    "updates": (3e-2, 0.25),
+    "updates": (3e-2, 0.5),
     "size of the updates": (1e-2, 5e-2),
     "outputs": (1e-3, 5e-2),
     "running statistics": (1e-2, 5e-2),
@@ -110,9 +111,10 @@ def _obstacle(base: Fingerprint, other: Fingerprint) -> Obstacle | None:
             return "steps"
         if base.input_shapes[:1] != other.input_shapes[:1]:
             return "shapes"
-    if base.random_state != other.random_state or (
-        base.workers != other.workers and base.inputs != other.inputs
-    ):
+    has_other_batches = base.workers != other.workers and base.inputs != other.inputs
+    # From the same state of the generator, dropout draws another mask for another dtype or layout.
+    has_other_masks = base.draws and base.formats != other.formats
+    if base.random_state != other.random_state or has_other_batches or has_other_masks:
         return "random stream"
     return "parameters" if 2 * len(_matched(base, other)) < len(base.shapes) and other.shapes else None
 
