@@ -130,6 +130,8 @@ def test_only_whole_steps_count_and_torchs_compiler_is_not_loaded_unasked(work):
     work.write("ends.py", text.format(9))
     run = work.run("program=cut.py,ends.py", "processes=1", "samples=6", "warmup=4", "trace=off")
     assert {name: row["n"] for name, row in by(run, "program").items()} == {"cut.py": 6, "ends.py": 3}
+    stored = run.only()
+    assert [stored.outcomes_of(each)[0].trial.all_steps for each in stored.results] == [None, 9]
     assert min(run.samples["wall_ns"].to_pylist()) > 20e6
 
 

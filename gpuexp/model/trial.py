@@ -153,7 +153,8 @@ class TrialFacts:
     # The items in a step, and whether its loader or only its model's input has told that.
     items: int | None = None
     items_from: str | None = None
-    # All of the program's steps, if it ran to its own end.
+    # Whether it ran to its own end, and if so, all of its steps.
+    has_ended: bool = False
     all_steps: int | None = None
     fingerprint: Fingerprint | None = None
     # For `gpuexp tune`: also the files of the user's that it has loaded, and how many shapes its models' inputs had.

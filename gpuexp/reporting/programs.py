@@ -98,7 +98,7 @@ def coverage(run: StoredRun, result: Result, all_steps: int | None = None) -> st
     if outcome.steps_from == "nothing":
         return "No steps were found, so each program was timed whole."
     steps = f"The times are of an average step, over {counted(round(result.n / result.processes), 'step')} a process"
-    if not outcome.trial or outcome.trial.all_steps is not None:
+    if not outcome.trial or outcome.trial.has_ended:
         return f"{steps}, to the program's end."
     if (
         0 < (outcome.trial.epoch_batches or 0) < (all_steps or math.inf)

@@ -195,7 +195,7 @@ def measure(task: Measure, heartbeat: Heartbeat, exchange: Callable[[Any], Any])
         facts = TrialFacts(
             torch.cuda.max_memory_allocated() if uses_gpu else _memory().host_bytes - start_bytes,
             epoch_batches=observer.epoch_batches,
-            all_steps=trial.steps_begun if has_ended else None,
+            has_ended=has_ended,
             fingerprint=observer.fingerprint if task.process < 2 or not task.known else None,
         )
         facts.items, facts.items_from = observer.items()

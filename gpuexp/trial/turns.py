@@ -136,10 +136,6 @@ class Trial(Watch):
         self._steady, self.steady_steps = range(first, first + count, turn), count
         self._journal.note(steady_from_ns=self._recorder.since_ns + self._recorder.epoch_ns)
 
-    @property
-    def steps_begun(self) -> int:
-        return self._recorder.steps.at_rank
-
     def close(self, error: type[BaseException] | None) -> None:
         """Ends the recording, and leaves the journal. Only the start of the next step shows that one is whole."""
         self._drops_last_step = self._recorder.steps.ended > 1

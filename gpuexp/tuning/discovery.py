@@ -103,9 +103,9 @@ def discover(
         gpu.capability if gpu and whole.point.on_gpu else None,
         min(host.cpus, math.ceil(host.cpu_quota_cores or host.cpus)),
         facts.input_shapes > 2 + figures.steps / 50,
-        facts.all_steps is not None,
+        facts.has_ended,
     )
-    tuning = Tuning(str(point.program), facts.all_steps or None, lead=_lead(found, step))
+    tuning = Tuning(str(point.program), facts.all_steps, lead=_lead(found, step))
     main = _main_file(command, facts.files)
     project = Project({*facts.files, *filter(None, [main])}, main)
     return Discovery(

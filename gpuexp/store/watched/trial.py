@@ -58,6 +58,9 @@ def read(files: dict[str, bytes], outcome: Outcome) -> Process | None:
         outcome.steps_from, outcome.lines = steps.source, sampled.lines(by_stage_ns, is_steady)
         outcome.stacks = _by_step(sampled.stacks(by_stage_ns), steps, by_stage_ns)
         subject.complete(outcome)
+        if outcome.trial and outcome.trial.has_ended:  # the last step counts here, though it is not timed
+            recorded.facts["was_cut_short"] = False
+            outcome.trial.all_steps = steps_of(recorded).count
     assert outcome.trial and outcome.program
     outcome.program.sources = {}
     is_early = (calls[:, Sample.phase] == WARMUP) | ((calls[:, Sample.seq] == 0) & steps.has_first)
