@@ -5,6 +5,9 @@ import sys
 import pytest
 from helpers import Workspace
 from hypothesis import settings
+from made_up import stored
+
+import gpuexp
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -43,3 +46,9 @@ def work(new_workspace, request, monkeypatch):
     for name, value in workspace.env.items():
         monkeypatch.setenv(name, value)
     return workspace
+
+
+@pytest.fixture
+def found(tmp_path):
+    """The findings of some made-up points."""
+    return lambda *made, **settings: gpuexp.explain(stored(tmp_path / "run", *made, **settings))

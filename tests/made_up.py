@@ -123,3 +123,7 @@ def stored(path, *made, processes=5, calls=200, noise=0.01, seed=0, **settings):
         accounts.write(written.folder, written.run_id, 0, traces)
     written.write_tables()
     return gpuexp.load(path)
+
+
+def kinds(findings):
+    return [(each.cause, each.symptom) for each in findings]

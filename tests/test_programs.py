@@ -44,6 +44,10 @@ def test_a_faster_program_is_named_with_its_results_and_the_line_behind_the_diff
     sentence = next(each for each in plain(run.printed).split(". ") if "wrong.py is" in each)
     assert "but its results are different" in sentence
     assert set(run.points["in_turns"].to_pylist()) == {True}
+    for words in ([], ["--markdown"]):
+        compared = plain(work.cli("compare", "run", "--by", "program", *words).stdout)
+        assert "wrong.py gives different results" in compared.partition("times")[0]
+        assert "new.py gives identical results" in compared
     work.cli("report", "run", "-o", "page.md")
     assert "its results are different" in (work.path / "page.md").read_text()
 
@@ -117,10 +121,10 @@ def test_batching_the_calls_of_a_model_is_judged_for_each_row(work):
     assert "For each item, large.py" in plain(run.printed)
 
 
-def test_only_whole_steps_count_and_torchs_compiler_is_not_loaded_unasked(work):
+def test_only_whole_steps_count_and_the_program_has_no_more_modules_or_frames_than_it_would(work):
     text = """
-        import sys, time, torch
-        assert "torch._dynamo" not in sys.modules
+        import sys, time, torch, traceback
+        assert "torch._dynamo" not in sys.modules and len(traceback.extract_stack()) == 1
         model = torch.nn.ReLU()
         for _ in range({}):
             model(torch.ones(2))

@@ -45,7 +45,7 @@ def test_the_patch_holds_the_edits_that_help_and_is_what_was_measured(work):
     )
     assert "Apply them: git apply run/tune.patch" in printed
     assert "not kept: it fails" in printed and "train.py:13: ValueError: no gradient" in printed
-    assert "Compile the model: not tried, since all the steps take" in printed
+    assert "Compile the model: not tried, since the steps now take" in printed
     run = gpuexp.load("run")
     points = by(run, "variant")
     assert points["best"]["processes"] >= 3

@@ -41,6 +41,7 @@ class Lead:
     where: str
     cause: str
     share: float
+    evidence: str
     advice: str
 
 

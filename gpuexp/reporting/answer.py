@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from gpuexp.analysis.compare import fits, gate
+from gpuexp.analysis.compare import fits
 from gpuexp.analysis.compare.aspects import aspects_of
 from gpuexp.analysis.compare.pairs import Pair
 from gpuexp.model import labels
@@ -41,7 +41,7 @@ def leading(found: Survey) -> list[Finding]:
 
 def beside_the_time(found: Survey) -> list[Block]:
     """Changes in memory and tails against the baselines, but for those that a gate has failed on."""
-    judged = aspects_of(gate.pairs_of(found.run)).values()
+    judged = aspects_of(found.to_baselines).values()
     return aspects.changes(list(judged), found.findings, but=found.run.header.fail_on)
 
 

@@ -94,6 +94,7 @@ class LeftOut:
     point: str
     reason: str
     failed: bool = False
+    does_not_fit: bool = False
 
 
 class Comparisons(list[Comparison]):
@@ -346,5 +347,9 @@ def _skipped(name: str, side: Result, clock: str, result: Comparisons) -> LeftOu
     if side.reason:
         why = ": ".join([side.status, *side.reason.text.splitlines()[:1]])
     return LeftOut(
-        name, labels.label(side.point, result.names, side.stage), why, failed=side.status == "failed"
+        name,
+        labels.label(side.point, result.names, side.stage),
+        why,
+        side.status == "failed",
+        side.does_not_fit,
     )

@@ -104,10 +104,12 @@ def tables(result: Comparisons, machines: dict[str, str], most_rows: int | None)
     baseline: tuple[str, str | None, _Cell] = (first, None, lambda each: time_text(each.baseline_ns))
     blocks: list[Block]
     if not result.is_across:
+        # One time in every row says less than each row's own.
+        repeated = ("baseline",) * (len(result) > 1 and len({each.baseline_point_id for each in result}) == 1)
         blocks = [
             table(
                 [baseline, *((title, None, cell) for title, cell in _cells(result, "candidate").items())],
-                optional=_OPTIONAL,
+                optional=(*_OPTIONAL[:-2], *repeated, *_OPTIONAL[-2:]),
             )
         ]
     elif len(candidates) == 1 or not most_rows:

@@ -1,5 +1,6 @@
 """What `compare` prints: the answer in sentences, and then its tables."""
 
+import itertools
 import math
 from collections import Counter
 from statistics import geometric_mean
@@ -127,7 +128,8 @@ def _beside_the_time(result: Comparisons) -> list[Block]:
         each for each in result.aspects if each.tail_verdict in {"slower", "faster"} - {each.pair.verdict}
     )
     runs = {id(run): run for each in changed for run in each.pair.runs}
-    return aspects.changes(result.aspects, [each for run in runs.values() for each in survey(run).findings])
+    findings = [each for run in runs.values() for each in survey(run).findings]
+    return _results(result, different=False) + aspects.changes(result.aspects, findings)
 
 
 def _verdicts(result: Comparisons) -> list[Block]:
@@ -142,16 +144,24 @@ def _verdicts(result: Comparisons) -> list[Block]:
     per_item = [Note("The ratios are of the time for one item.")] * any(
         each.work_ratio != 1 for each in result.pairs
     )
-    different = [
-        Note(f"{clipped(each.candidate, 60)} gives different results: {each.results_reason}.", warning=True)
-        for each in result
-        if each.results == "different"
-    ]
-    return [
-        *different[:_MOST_REASONS],
-        *(Note(effect_text(baseline, clipped(name, 60), own)) for name, own in shown),
-        *per_item,
-    ]
+    return [*(Note(effect_text(baseline, clipped(name, 60), own)) for name, own in shown), *per_item]
+
+
+def _results(result: Comparisons, *, different: bool) -> list[Block]:
+    """What programs compute: either those that differ, which comes ahead of any speed, or the others."""
+    said = {
+        "different": "gives different results: {}",
+        "identical": "gives identical results",
+        "close": "gives the same results, up to rounding",
+        None: "gives results that cannot be compared, since {}",
+    }
+    texts = (
+        f"{clipped(each.candidate, 60)} {said[each.results].format(each.results_reason)}"
+        + f" ({clipped(each.point, 80)})" * bool(result.names)
+        for each, pair in zip(result, result.pairs, strict=True)
+        if pair.candidate.is_program and (each.results == "different") == different
+    )
+    return [Note(f"{text}.", warning=different) for text in itertools.islice(texts, _MOST_REASONS)]
 
 
 def closing(result: Comparisons, most_rows: int | None) -> list[Block]:
@@ -192,7 +202,9 @@ def _reasons(result: Comparisons) -> list[Block]:
     more = [f"{len(reasons) - _MOST_REASONS:,} more are in the `reason` of --json."] * (
         len(reasons) > _MOST_REASONS
     )
-    return [Note(text, warning=True) for text in (*reasons[:_MOST_REASONS], *more)]
+    return _results(result, different=True) + [
+        Note(text, warning=True) for text in (*reasons[:_MOST_REASONS], *more)
+    ]
 
 
 def _doubts(result: Comparisons) -> list[Block]:

@@ -38,7 +38,7 @@ def _limits(device: str, results: list[Result]) -> Note:
         if each.ceiling_gbps and each.share_of_ceiling
     }
     parts = [f"Timing an empty call on {device} gives {listed(floors)}, which is not subtracted."]
-    parts += [f"The best {path} rate measured is {digits(gbps)} GB/s." for path, gbps in ceilings.items()]
+    parts += [f"This machine's ceiling for {path} is {digits(gbps)} GB/s." for path, gbps in ceilings.items()]
     return Note(" ".join(parts))
 
 

@@ -47,7 +47,8 @@ def _set_at(cost: Cost, switch: str) -> str:
 def _(cost: Cost) -> Words:
     if cost.step.is_on("anomaly_detection"):
         return Words(
-            "Anomaly detection is on. It saves a Python traceback for each operator, and checks each gradient for NaN.",
+            "Anomaly detection is on. It saves a Python traceback for each operator, and checks each gradient for NaN. "
+            "Tables show that time under the lines that it slows.",
             "Remove set_detect_anomaly(True), detect_anomaly() or Lightning's detect_anomaly=True, unless you are "
             "hunting a NaN.",
         )
@@ -169,6 +170,8 @@ def _(cost: Cost) -> Words:
     )
     idle = " The GPU is idle meanwhile." * cost.step.on_gpu
     advice = "Do that work on whole tensors, or once ahead of the loop, or less often."
+    if name not in ("", "torch", "numpy", "pandas"):
+        advice = f"Call {name} less often, with cheaper settings, or in another thread or process."
     return Words(_joined(f"The time is outside torch's operators{library}.{idle}", where), advice)
 
 

@@ -39,7 +39,9 @@ def listed(
         if len(group) > 1 and not everything and not most:
             sizes = list(map(_cost_ns, group[1:]))
             each_call = f", at {range_text(min(sizes), max(sizes))} per call" * (group[0].rank != "result")
-            lines.append(f"The same in {counted(len(sizes), 'more point')}{each_call}. --all lists them.")
+            lines.append(
+                f"The same in {counted(len(sizes), 'more point')}{each_call}. explain --all lists them."
+            )
         blocks.append(Item(f"{number}. {group[0].cause}: {_size(group)}", lines))
     if most and len(groups) > most:
         blocks.append(Note(f"For {counted(len(groups) - most, 'more cause')}: gpuexp explain RUN"))

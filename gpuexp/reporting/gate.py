@@ -48,7 +48,7 @@ def gate_of(run: StoredRun) -> Gate:
             problems += [
                 f"{each.side}, {each.point}: {each.reason}."
                 for each in results[-1].skipped
-                if "does not fit" not in each.reason
+                if not each.does_not_fit
             ]
     return Gate(results, problems or ["no point has a baseline to be compared with."] * (not results))
 

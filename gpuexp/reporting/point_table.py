@@ -51,7 +51,7 @@ def blocks(found: Survey, most_rows: int | None) -> list[Block]:
     ]
     columns += [("stage", [row.stage for row in shown])] * staged
     leading, measures = len(columns), _measures(shown, figures)
-    compared = {pair.candidate: pair for pair in gate.pairs_of(run) if pair.axis == gate.axes_of(run)[0]}
+    compared = {pair.candidate: pair for pair in found.to_baselines if pair.axis == gate.axes_of(run)[0]}
     if compared:
         ratios: dict[str, Callable[[Result], str]] = {
             "ratio": lambda row: ratio_number(compared[row].ratio.value) if row in compared else "-",

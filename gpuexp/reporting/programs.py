@@ -114,12 +114,10 @@ def compared(run: StoredRun, result: Result) -> list[Block]:
     trial = run.outcomes_of(result)[0].trial
     if not trial or not trial.fingerprint or not (trial.fingerprint.updates or trial.fingerprint.outputs):
         return []
-    what = (
-        "losses and weight updates"
-        if trial.fingerprint.updates
-        else "models' outputs, and not what is made of them,"
-    )
-    return [Note(f"The results are the {what} in the first {counted(trial.fingerprint.steps, 'step')}.")]
+    what = "losses and weight updates" if trial.fingerprint.updates else "models' own outputs"
+    return [
+        Note(f"Results were compared by the {what} in the first {counted(trial.fingerprint.steps, 'step')}.")
+    ]
 
 
 def opening(found: Survey) -> list[Block]:
@@ -149,7 +147,9 @@ def opening(found: Survey) -> list[Block]:
         blocks.append(Note(f"{name_of(only, names)} takes {time_text(only.wall_ns)}{interval}."))
     for each in [each for each in found.diagnosis.conclusions if each.rank == "difference"][:1]:
         where = each.claim.place and each.claim.place.where
-        title = f"Where {name_of(each.claim.result, names)} loses that time{f': {where}' * bool(where)}."
+        title = f"{name_of(each.claim.result, names)} loses that time " + (
+            f"at {where}." if where else "at no known line."
+        )
         blocks.append(
             Item(title, [reason_for(each.claim, each.difference).text, f"Cause: {each.claim.cause.name}"])
         )

@@ -6,6 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from gpuexp.analysis.causes.cause import Claim, Profile
+from gpuexp.analysis.compare import gate
+from gpuexp.analysis.compare.pairs import Pair
 from gpuexp.analysis.diagnosis import Diagnosis, Visitor, diagnose
 from gpuexp.analysis.noise import WIDE_FACTOR
 from gpuexp.analysis.series import Series
@@ -101,6 +103,11 @@ class Survey:
     @cached_property
     def names(self) -> list[str]:
         return cases.varying([result.point for result in self.run.results])
+
+    @cached_property
+    def to_baselines(self) -> list[Pair]:
+        """Along its revisions, interpreters and variants."""
+        return gate.pairs_of(self.run)
 
     @cached_property
     def quoter(self) -> Quoter:

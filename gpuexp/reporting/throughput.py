@@ -4,7 +4,7 @@ from gpuexp.analysis.compare import throughput
 from gpuexp.analysis.compare.machines import Side
 from gpuexp.model import cases, labels
 from gpuexp.model.result import Result
-from gpuexp.reporting.blocks import Block, Note, clipped
+from gpuexp.reporting.blocks import Block, Item, Note, clipped
 from gpuexp.reporting.words import change_text, listed, rate_text
 from gpuexp.store.run import StoredRun
 
@@ -40,14 +40,14 @@ def opening(run: StoredRun) -> list[Block]:
                 f"More stops paying at {_name(run, best.enough)}, which reaches {share:.0%} of that."
             )
         elif best.enough and best.has_larger:
-            texts.append("More stops paying there.")
+            texts.append("No larger one was faster.")
         elif best.enough and not too_large:
             texts.append("The rate is still rising there, so try a larger one.")
     elif only := throughput.rates(run.results):
         texts.append(f"{_name(run, only[0])} does {rate_text(only[0].items_per_s)} items a second.")
     if too_large and (texts or any(each.point.items for each in too_large)):
         texts.append(f"{_some(run, too_large)} {'does' if len(too_large) == 1 else 'do'} not fit in memory.")
-    return [Note(" ".join(texts))] * bool(texts)
+    return [Item(" ".join(texts))] * bool(texts)
 
 
 def between(sides: list[Side], names: dict[str, str]) -> list[Block]:

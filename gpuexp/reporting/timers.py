@@ -83,9 +83,7 @@ def verdicts(found: Survey) -> list[Block]:
         and not misleading
         and all(not on_gpu or found.figures.own_ns[each.stage] >= 0 for each in sound)
     ):
-        texts.append(
-            f"Your {'timers read what their' if len(sound) > 1 else 'timer reads what its'} code costs."
-        )
+        texts.append(f"Your {'timers are' if len(sound) > 1 else 'timer is'} sound.")
     for each in of(found):
         if (added_ns := program.timers[each.stage].tracing_ns) > _TRACING_SHARE * found.figures.total_ns[
             each.stage

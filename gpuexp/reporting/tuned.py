@@ -11,7 +11,7 @@ from gpuexp.model.tuning import BEST, LOWER_PRECISION, ORIGINAL, Fate, Tried, Tu
 from gpuexp.reporting import findings, programs
 from gpuexp.reporting.blocks import Block, Item, Note, Table
 from gpuexp.reporting.doubts import judgement_text
-from gpuexp.reporting.words import bytes_text, change_text, counted, factor_text, span_text, time_text
+from gpuexp.reporting.words import bytes_text, change_text, counted, factor_text, time_text
 from gpuexp.store.run import StoredRun
 
 _FATES: dict[Fate, str] = {
@@ -115,7 +115,7 @@ def _lead(run: StoredRun, tuning: Tuning, speed: float) -> list[Block]:
         copy = shlex.join([f"{command.target.removesuffix('.py')}_new.py", *command.arguments])
         judge = f"Rewrite it in a copy, and judge that with:  gpuexp program={shlex.quote(f'{tuning.command},{copy}')}"
     title = f"{lead.where} takes {lead.share:.0%} of the original's time"
-    lines = [f"Cause: {lead.cause}", *findings.advice(lead.advice), judge]
+    lines = [lead.evidence, f"Cause: {lead.cause}", *findings.advice(lead.advice), judge]
     return [Item(f"{title}, so a rewrite could make it at most {factor_text(most)} times as fast.", lines)]
 
 
@@ -166,7 +166,8 @@ def _reason(run: StoredRun, tuning: Tuning, tried: Tried, effect: Effect | None)
     if result and result.reason:
         return result.reason.text
     if tried.fate == "too short to try":
-        return f"not tried, since all the steps take about {span_text(tuning.steps_ns / 1e9)}, which cannot pay for that"
+        left = f"the steps {'now ' * bool(tuning.best)}take about {time_text(tuning.steps_ns)} in all"
+        return f"not tried, since {left}, which is too little to pay for it"
     last = (
         edits.effect_of(run, LOWER_PRECISION, BEST if edits.variant_of(run, BEST) else ORIGINAL)
         if tried.lowers_precision
@@ -199,6 +200,8 @@ def table(run: StoredRun, tuning: Tuning) -> list[Block]:
     ]
     return [
         *[Table(["edit", "line", "speed", "memory", "results"], rows, optional=("memory",))] * bool(rows),
+        *[Note("Each speed is that of one edit alone. Together they can gain more than their product.")]
+        * (tuning.best is not None and sum(each.fate == "kept" for each in tuning.edits) > 1),
         *reasons,
         *(
             block

@@ -31,6 +31,9 @@ def why(result: Comparisons, at: int) -> list[Block]:
         )
     ]
     if found.rows:
-        blocks.append(Heading(f"What {names[0]} spends beyond {names[1]}", 3))
+        title = (
+            "Where {} loses time to {}" if pair.slow is pair.candidate else "Where {} saves time against {}"
+        )
+        blocks.append(Heading(title.format(*names), 3))
         blocks += accounts.difference_table(each.account, each.candidate_ns - each.baseline_ns, _MOST_PARTS)
     return blocks

@@ -49,7 +49,7 @@ def _lead(found: Survey, step: Step | None) -> Lead | None:
             and first.cause != "unexplained"
         ):
             share = ranking.share_of(found, sum(each.lost_ns for _, each in group), first)
-            return Lead(where, first.cause, share, first.advice)
+            return Lead(where, first.cause, share, first.evidence, first.advice)
     return None
 
 

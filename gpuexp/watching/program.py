@@ -8,10 +8,11 @@ import itertools
 import os
 import runpy
 import sys
+import traceback
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import ModuleType, TracebackType
+from types import FrameType, ModuleType, TracebackType
 
 from gpuexp.model.errors import BadInput
 from gpuexp.model.trial import Command
@@ -47,7 +48,18 @@ def _run(command: Command, watch: Watch) -> None:
         raise
 
 
+def _end_stacks_at(bottom: FrameType) -> None:
+    """Anomaly detection saves a traceback for each operator. With our frames in it, that would cost up to twice as much."""
+
+    @functools.wraps(original := traceback.walk_stack)
+    def walk_stack(f: FrameType | None) -> Iterator[tuple[FrameType, int]]:
+        return itertools.takewhile(lambda each: each[0] is not bottom, original(f))
+
+    traceback.walk_stack = walk_stack
+
+
 def execute(command: Command, watch: Watch) -> None:
+    _end_stacks_at(sys._getframe())
     program, is_module, main = command.target, command.is_module, ModuleType("__main__")
     (names := vars(main)).update(__builtins__=builtins, __annotations__={})
     sys.modules["__main__"], sys.argv[:] = main, ["-m" if is_module else program, *command.arguments]
@@ -77,12 +89,12 @@ def _forget_shadowed(folder: Path) -> None:
             del sys.modules[name]
 
 
-def _the_programs(traceback: TracebackType | None) -> TracebackType | None:
+def _the_programs(entry: TracebackType | None) -> TracebackType | None:
     """Without our own frames."""
     kept = []
-    while traceback:
-        kept += [traceback] * (not traceback.tb_frame.f_code.co_filename.startswith(_HERE + os.sep))
-        traceback = traceback.tb_next
+    while entry:
+        kept += [entry] * (not entry.tb_frame.f_code.co_filename.startswith(_HERE + os.sep))
+        entry = entry.tb_next
     for each, following in zip(kept, [*kept[1:], None], strict=False):
         each.tb_next = following
     return next(iter(kept), None)

@@ -1,0 +1,3 @@
+label: null
+step: auto
+watch: train
