@@ -10,10 +10,13 @@ import functools
 import gc
 import json
 import os
+import pickle
 import re
 import runpy
+import shutil
 import subprocess
 import sys
+import tempfile
 import traceback
 from pathlib import Path
 
@@ -44,7 +47,7 @@ def _set_environment(environment):
     sys.path[1:1] = [
         str(Path(each).absolute()) for each in environment.get("PYTHONPATH", "").split(os.pathsep) if each
     ]
-    sys.modules["tempfile"].tempdir = None
+    tempfile.tempdir = None
 
 
 def _become(words):
@@ -66,8 +69,6 @@ def _become(words):
         sys.excepthook(type(error), error, error.__traceback__)
         status = 1
     atexit._run_exitfuncs()
-    if words[0] != "-c":
-        gc.collect()
     with contextlib.suppress(OSError, ValueError):
         sys.stdout.flush()
     os._exit(status if isinstance(status, int) else 1)
@@ -106,9 +107,28 @@ class _Forking(subprocess.Popen):
         super().__init__(args, *more, **options)
 
 
+def _calibrate_once():
+    """The real CPU is calibrated once for each kind of request, and not by every run."""
+    from gpuexp.worker import calibration
+
+    calibrate, folder = calibration.calibrate, tempfile.mkdtemp(prefix="gpuexp-tests-")
+
+    def remembered(task):
+        if "SCRIPTED_CARDS" in os.environ:
+            return calibrate(task)
+        if not (file := Path(folder, str(hash(repr(task))))).exists():
+            (draft := file.with_name(f"draft{os.getpid()}")).write_bytes(pickle.dumps(calibrate(task)))
+            draft.rename(file)
+        return pickle.loads(file.read_bytes())
+
+    calibration.calibrate = remembered
+    atexit.register(shutil.rmtree, folder)
+
+
 def _serve():
     for name in sys.argv[1:]:
         __import__(name)
+    _calibrate_once()
     gc.collect()
     gc.freeze()  # or each fork's first full collection would copy the whole heap
     for line in sys.stdin:

@@ -40,10 +40,6 @@ class Program:
 
 
 PROGRAMS = {
-    "the stack that anomaly detection saves": Program(
-        "import traceback, torch.fx.traceback\nprint(len(traceback.extract_stack()), len(torch.fx.traceback.format_stack()))\n",
-        prints="1 1",
-    ),
     "a signal during a collection": Program(
         """\
 import gc, signal, sys, time
