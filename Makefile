@@ -22,7 +22,9 @@ test: .venv-test/$(MARK)
 test-oldest: .venv-oldest/ready
 	$(call pytest,.venv-oldest)
 
-pytest = $(1)/bin/pytest -q -n 2 --dist loadfile -m "not gpu" && $(1)/bin/pytest -q -m gpu
+# The tests start many interpreters, which would each compile gpuexp where PYTHONDONTWRITEBYTECODE is set.
+pytest = $(1)/bin/python -m compileall -q gpuexp && \
+    $(1)/bin/pytest -q -n 2 --dist loadfile -m "not gpu" && $(1)/bin/pytest -q -m gpu
 
 .venv/$(MARK): EXTRAS = report
 .venv-test/$(MARK): EXTRAS = dev
