@@ -46,6 +46,8 @@ class Windows:
         self._profiler = Profiler(Cuda(torch), self._make_way, undo)
         self._modules = Modules()
         self._lines: LineLog | None = None
+        # That of a window which ended inside a step, where its frames cannot be released.
+        self._cut: LineLog | None = None
         self._unwritten: Callable[[], None] | None = None
         self._number = self._start_ns = self._stop_ns = self._anchor_ns = self._moves = 0
         self._is_final = self._was_far_ahead = False
@@ -60,6 +62,9 @@ class Windows:
         """Opens or closes a window if that is due. Returns whether it must be called at the next step too."""
         recorder, schedule, lines = self._recorder, self._schedule, self._lines
         step, rank = recorder.steps.count, recorder.steps.rank
+        if self._cut:
+            self._cut.release(sys._getframe())
+            self._cut = None
         if lines:
             moves, self._moves = lines.count - self._moves, lines.count
             if lines.stop_ns or schedule.closes(step, recorder.since_ns, moves):
@@ -119,6 +124,7 @@ class Windows:
     def cut_short(self) -> None:
         """Ends a window in the middle of a step."""
         if self._lines and threading.get_ident() == self._thread:
+            self._cut = self._lines
             self._recorder.guarded(self.close)
 
     def close(self) -> None:
