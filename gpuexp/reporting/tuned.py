@@ -84,8 +84,11 @@ def _lower_precision(run: StoredRun, tuning: Tuning) -> list[Block]:
         return []
     kept = [each for each in tuning.edits if each.fate == "kept" and each.lowers_precision]
     gain = _gain(run, kept, effect, "more " * bool(tuning.best)) + " again" * bool(tuning.best)
+    gain += ", by lowering the precision" + (
+        "." if effect.results.verdict else programs.results_text(effect.results)
+    )
     return [
-        Note(f"{gain}, by lowering the precision. A short trial cannot show what that does to convergence."),
+        Note(f"{gain} A short trial cannot show what that does to convergence."),
         *_whole(tuning, effect),
         Note(
             f"To take that too:  {_apply(run, LOWER_PRECISION)}"
