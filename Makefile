@@ -7,6 +7,9 @@ ARGS ?= +sweep=h2d_copy
 # Another TORCH makes another mark, so that it is installed.
 MARK = installed$(shell printf %s '$(TORCH)' | tr -c '[:alnum:].' -)
 
+# The tests start many interpreters, which would each compile what they import.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test test-oldest
 
 run: .venv/$(MARK)
@@ -22,16 +25,14 @@ test: .venv-test/$(MARK)
 test-oldest: .venv-oldest/ready
 	$(call pytest,.venv-oldest)
 
-# The tests start many interpreters, which would each compile gpuexp where PYTHONDONTWRITEBYTECODE is set.
-pytest = $(1)/bin/python -m compileall -q gpuexp && \
-    $(1)/bin/pytest -q -n 2 --dist loadfile -m "not gpu" && $(1)/bin/pytest -q -m gpu
+pytest = $(1)/bin/pytest -q -n 2 --dist loadfile -m "not gpu" && $(1)/bin/pytest -q -m gpu
 
 .venv/$(MARK): EXTRAS = report
 .venv-test/$(MARK): EXTRAS = dev
 %/$(MARK): pyproject.toml
 	$(PYTHON) -m venv $*
 	torch='$(TORCH)' && torch=$${torch:-$$(PYTHONPATH=. $*/bin/python scripts/pick_torch.py)} && \
-	    $*/bin/python -m pip install --quiet "$$torch" --editable ".[$(EXTRAS)]"
+	    $*/bin/python -m pip install --quiet --no-compile "$$torch" --editable ".[$(EXTRAS)]"
 	rm -f $*/installed*
 	touch $@
 
