@@ -117,9 +117,13 @@ def _lead(run: StoredRun, tuning: Tuning, speed: float) -> list[Block]:
     else:
         copy = shlex.join([f"{command.target.removesuffix('.py')}_new.py", *command.arguments])
         judge = f"Rewrite it in a copy, and judge that with:  gpuexp program={shlex.quote(f'{tuning.command},{copy}')}"
-    title = f"{lead.where} takes {lead.share:.0%} of the original's time"
     lines = [lead.evidence, f"Cause: {lead.cause}", *findings.advice(lead.advice), judge]
-    return [Item(f"{title}, so a rewrite could make it at most {factor_text(most)} times as fast.", lines)]
+    return [
+        Item(
+            f"A rewrite of {lead.where} could make the original at most {factor_text(most)} times as fast.",
+            lines,
+        )
+    ]
 
 
 def opening(run: StoredRun, tuning: Tuning) -> list[Block]:

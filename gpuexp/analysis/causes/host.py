@@ -48,7 +48,7 @@ GC = Cause(
     "gc",
     Basis.TIME,
     "Python's garbage collector ran in the call.",
-    "Call gc.freeze() after start-up, or make fewer lists, dicts and objects.",
+    "Drop any gc.collect() from the loop. Or call gc.freeze() after start-up, or make fewer objects.",
     "in Python's garbage collector",
     time_in=lambda series, calls: series.count_at(Sample.gc_ns, calls),
     details=lambda series, calls: Collection(int(series.count_at(Sample.gc_generation, calls).max())),
