@@ -5,7 +5,7 @@ import math
 from gpuexp.analysis.compare import results
 from gpuexp.analysis.compare.pairs import Pair
 from gpuexp.analysis.compare.results import Judgement
-from gpuexp.model import cases, labels
+from gpuexp.model import labels
 from gpuexp.model.result import Result
 from gpuexp.reporting import answer, findings, throughput
 from gpuexp.reporting.blocks import Block, Item, Note, Table, clipped
@@ -121,8 +121,7 @@ def compared(run: StoredRun, result: Result) -> list[Block]:
 
 
 def opening(found: Survey) -> list[Block]:
-    run = found.run
-    names = [name for name in found.names if name not in run.header.derived_axes]
+    run, names = found.run, found.run.swept_axes
     blocks = failures(run, names) + throughput.opening(run)
     # The best setting has said what other sizes do.
     asked = (
@@ -159,12 +158,7 @@ def opening(found: Survey) -> list[Block]:
 
 
 def table(found: Survey) -> list[Block]:
-    run = found.run
-    names = [
-        name
-        for name in cases.varying([each.point for each in run.results])
-        if name not in run.header.derived_axes
-    ]
+    run, names = found.run, found.run.swept_axes
     rows = [
         [
             name_of(each, names),

@@ -2,7 +2,7 @@
 
 from gpuexp.analysis.compare import throughput
 from gpuexp.analysis.compare.machines import Side
-from gpuexp.model import cases, labels
+from gpuexp.model import labels
 from gpuexp.model.result import Result
 from gpuexp.reporting.blocks import Block, Item, Note, clipped
 from gpuexp.reporting.words import change_text, listed, rate_text
@@ -12,11 +12,7 @@ _MOST_NAMED, _LONGEST_NAME = 3, 60
 
 
 def _name(run: StoredRun, result: Result) -> str:
-    names = [
-        name
-        for name in cases.varying([each.point for each in run.results])
-        if name not in run.header.derived_axes
-    ]
+    names = run.swept_axes
     return clipped(
         labels.label(result.point, [name for name in names if name != "items"] or names), _LONGEST_NAME
     )

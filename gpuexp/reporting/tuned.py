@@ -127,7 +127,6 @@ def _lead(run: StoredRun, tuning: Tuning, speed: float) -> list[Block]:
 
 
 def opening(run: StoredRun, tuning: Tuning) -> list[Block]:
-    variant = next((each for each in tuning.edits if each.name == tuning.best), None)
     effect = tuning.best and edits.effect_of(run, tuning.best)
     if effect:
         blocks = _best(run, tuning, effect)
@@ -143,7 +142,7 @@ def opening(run: StoredRun, tuning: Tuning) -> list[Block]:
         blocks = [Note("None of the edits that gpuexp knows applies to this program.")]
     if tuning.stopped:
         luck = " The gain was not measured afresh, so luck may be part of it." * bool(
-            effect and (variant or tuning.best != BEST)
+            effect and tuning.best != BEST
         )
         blocks.append(Note(f"It ended early, since {tuning.stopped}.{luck}", warning=True))
     return blocks + _lower_precision(run, tuning) + _lead(run, tuning, effect.speed if effect else 1)
@@ -168,6 +167,13 @@ def _row(tried: Tried, effect: Effect | None, script: str) -> list[str]:
     return [tried.title, _lines(tried, script), f"{factor_text(effect.speed)}×", memory, outcome]
 
 
+def _final_effect(run: StoredRun, tried: Tried) -> Effect | None:
+    """Of the patch that had this edit in the fresh processes."""
+    if not tried.lowers_precision:
+        return edits.effect_of(run, BEST)
+    return edits.effect_of(run, LOWER_PRECISION, BEST if edits.variant_of(run, BEST) else ORIGINAL)
+
+
 def _reason(run: StoredRun, tuning: Tuning, tried: Tried, effect: Effect | None) -> str | None:
     result = edits.variant_of(run, tried.name)
     if result and result.reason:
@@ -175,12 +181,7 @@ def _reason(run: StoredRun, tuning: Tuning, tried: Tried, effect: Effect | None)
     if tried.fate == "too short to try":
         left = f"the steps {'now ' * bool(tuning.best)}take about {time_text(tuning.steps_ns)} in all"
         return f"not tried, since {left}, which is too little to pay for it"
-    last = (
-        edits.effect_of(run, LOWER_PRECISION, BEST if edits.variant_of(run, BEST) else ORIGINAL)
-        if tried.lowers_precision
-        else edits.effect_of(run, BEST)
-    )
-    if last and tried.fate == "not confirmed":
+    if tried.fate == "not confirmed" and (last := _final_effect(run, tried)):
         speed = change_text(last.pair.ratio.value) + programs.interval_text(last.pair)
         return f"in fresh processes, the patch that had it measured {speed}{programs.results_text(last.results)[:-1]}"
     if effect and tried.fate == "never pays":

@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from gpuexp.model import cases
 from gpuexp.model.account import Account, within
 from gpuexp.model.axes import FAMILIES
 from gpuexp.model.errors import BadInput
@@ -112,6 +113,12 @@ class StoredRun:
         """One for each of its processes."""
         group = GroupSamples(self.files[result.group])
         return list(group.outcomes(group.place_of(result.point_id)).values())
+
+    @cached_property
+    def swept_axes(self) -> list[str]:
+        """Those that vary, without those whose values only follow another's."""
+        varying = cases.varying([each.point for each in self.results])
+        return [name for name in varying if name not in self.header.derived_axes]
 
     @property
     def has_programs(self) -> bool:

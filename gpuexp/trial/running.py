@@ -201,9 +201,7 @@ def measure(task: Measure, heartbeat: Heartbeat, exchange: Callable[[Any], Any])
         facts.items, facts.items_from = observer.items()
         if observer.census:
             observer.census.complete(facts)
-        outcome = Outcome(
-            "failed" if reason else "ok", reason or None, calls_per_round=trial.steady_steps, trial=facts
-        )
+        outcome = Outcome("failed" if reason else "ok", reason or None, trial=facts)
         if trial.memory:
             outcome.peak_by_operator = trial.memory.by_operator
         outcome.warning = None if reason else _overridden(point)

@@ -53,7 +53,6 @@ class Trial(Watch):
         self._begun_ns = perf_counter_ns()
         # The steps at which the steady ones begin and end, and the length of a turn.
         self._steady: range | None = None
-        self.steady_steps: int | None = None
         # After the steady steps, a first process runs one more, to learn which operators take the memory.
         self.memory: MemoryWatch | None = None
 
@@ -93,7 +92,7 @@ class Trial(Watch):
             if steps.ended >= self._warm_up_steps() and not (self._windows and self._windows.is_open):
                 self._begin_steady_steps()
         elif steps.ended >= self._steady.stop:
-            self._finish_steady_steps()
+            self._finish_steady_steps(self._steady.stop - self._steady.start)
         elif steps.ended in self._steady:
             self._cells[Heartbeat.PER_MILLE] = 300 + 700 * self._steady.index(steps.ended) // len(
                 self._steady
@@ -102,14 +101,14 @@ class Trial(Watch):
                 self._pause(Paused())
         return True
 
-    def _finish_steady_steps(self) -> None:
+    def _finish_steady_steps(self, count: int) -> None:
         if self._task.known or self._task.is_watched or self._task.settings.trace == "off":
             self._end()
         self._pause_recording()
         self.memory = MemoryWatch(on_gpu=torch.cuda.is_initialized())
         self.memory.start()
         self._recorder.set_apart(journal.RESUMED)
-        self._journal.note(steady_steps=self.steady_steps)
+        self._journal.note(steady_steps=count)
 
     def _pause_recording(self) -> None:
         self._recorder.set_apart(journal.PAUSED)
@@ -133,7 +132,7 @@ class Trial(Watch):
         count = settings.samples or steady_steps(cost_s, settings.budget, self.observer.epoch_batches)
         count = max(1, settings.steps - first) if settings.steps else count
         turn = max(_TURN_STEPS, math.ceil(count / settings.rounds), round(_TURN_S / cost_s))
-        self._steady, self.steady_steps = range(first, first + count, turn), count
+        self._steady = range(first, first + count, turn)
         self._journal.note(steady_from_ns=self._recorder.since_ns + self._recorder.epoch_ns)
 
     def close(self, error: type[BaseException] | None) -> None:

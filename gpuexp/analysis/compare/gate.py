@@ -9,7 +9,6 @@ from gpuexp.analysis.compare.aspects import aspects_of
 from gpuexp.analysis.compare.pairs import Pair
 from gpuexp.analysis.compare.ratios import Pairing
 from gpuexp.analysis.noise import Estimate
-from gpuexp.model import cases
 from gpuexp.model.axes import COMPARED_AXES
 from gpuexp.model.errors import BadInput
 from gpuexp.model.result import Result
@@ -21,9 +20,8 @@ _LEAST_PROCESSES = 5
 
 def axes_of(run: StoredRun) -> list[str]:
     """The axes along which a point has a baseline."""
-    varying = cases.varying([result.point for result in run.results])
     compared = (*COMPARED_AXES, *["variant"] * run.header.compare_variants)
-    return [name for name in compared if name in varying and name not in run.header.derived_axes]
+    return [name for name in compared if name in run.swept_axes]
 
 
 def clock_of(run: StoredRun) -> str:
