@@ -1,5 +1,6 @@
 """Each edit: the evidence that calls for it, and the source that it gives."""
 
+import re
 import subprocess
 import textwrap
 from dataclasses import replace
@@ -13,11 +14,11 @@ from gpuexp.edits.remedy import REMEDIES
 from gpuexp.edits.source import Project, patch
 from gpuexp.model.account import Entry
 from gpuexp.model.program import Switch
-from gpuexp.model.trial import Loader, ModelCall
+from gpuexp.model.trial import LineRun, Loader, ModelCall
 
 HEAD = "import gc, os, torch, transformers\nimport lightning as L\nfrom torch import nn, optim\n"
 AMPERE, VOLTA = (8, 6), (7, 0)
-CALL = ModelCall("a.py:6", 0, ["net"], True, 100, True, True, True, is_differentiated=True)
+CALL = ModelCall("a.py:6", 0, {"a.py:6": ["net"]}, True, 100, True, True, True, is_differentiated=True)
 LOADER = Loader("a.py:4", 0, 0, False, False, False)
 LOOP = "net = Net()\nfor x in data:\n    y = net(x)\n"
 
@@ -28,6 +29,10 @@ def rows(operator, kernel=None, where="a.py:6"):
 
 def on(**switches):
     return {"switches": {name: Switch(value, "a.py:4") for name, value in switches.items()}}
+
+
+def ran(*lines, count=1):
+    return {"lines": [LineRun(f"a.py:{line}", 0, count) for line in lines]}
 
 
 def edited(text, name, **seen):
@@ -91,15 +96,15 @@ CASES = [
     ),
     (
         "no_empty_cache",
-        {},
+        {"lines": ran(4)["lines"] + ran(6, count=2)["lines"]},
         "torch.cuda.empty_cache()\nwhile x:\n    torch.cuda.empty_cache()\n",
         "torch.cuda.empty_cache()\nwhile x:\n    pass\n",
     ),
     (
         "no_collect",
-        {},
-        "def f():\n    # next\n    gc.collect()\n    if x: gc.collect()\n",
-        "def f():\n    # next\n    if x: pass\n",
+        ran(6, 7, count=2),
+        "def f():\n    # next\n    gc.collect()\n    if x: gc.collect()\ndef later(): gc.collect()\n",
+        "def f():\n    # next\n    if x: pass\ndef later(): gc.collect()\n",
     ),
     ("threads_to_cores", on(threads=64), "f()\n", "torch.set_num_threads(4)\nf()\n"),
     (
@@ -153,14 +158,14 @@ CASES = [
     ),
     (
         "fused_optimizer",
-        {"parts": {"optimizer": 0.2}},
-        "optim.AdamW(p, foreach=False)\n",
-        "optim.AdamW(p, foreach=None, fused=True)\n",
+        {"parts": {"optimizer": 0.2}} | ran(4),
+        "optim.AdamW(p, foreach=False)\nif other: optim.SGD(p)\n",
+        "optim.AdamW(p, foreach=None, fused=True)\nif other: optim.SGD(p)\n",
     ),
     ("gradients_to_none", {}, "o.zero_grad(set_to_none=False)\n", "o.zero_grad(set_to_none=True)\n"),
     (
         "sparse_embeddings",
-        {"causes": {"dense_gradient"}},
+        {"causes": {"dense_gradient"}} | ran(4),
         "nn.Embedding(9, 2)\n",
         "nn.Embedding(9, 2, sparse=True)\n",
     ),
@@ -227,11 +232,82 @@ def test_every_edit_has_a_case():
             LOOP,
         ),
         ("frozen_modules", {"calls": [replace(CALL, untrained=[""])]}, LOOP + "o.add_param_group(g)\n"),
-        ("fused_optimizer", {"parts": {"optimizer": 0.2}}, "mine.Adam(p)\n"),
+        ("fused_optimizer", {"parts": {"optimizer": 0.2}} | ran(4), "mine.Adam(p)\n"),
     ],
 )
 def test_an_edit_is_not_offered_without_its_evidence_or_its_card(work, name, seen, text):
     assert edited(text, name, **seen) is None
+
+
+# `# is NAME` marks the lines on the way to the call, with the model's name there. `#+` marks the line to be added.
+MAKERS = [
+    """
+    net = Net()
+    #+ net.compile()
+    for x in data:
+        net(x)  # is net
+    net = load_best()
+    """,
+    """
+    def main():
+        if small:
+            net = Small()
+        else:
+            net: Module = Large()
+        #+ net.compile()
+        train(net)  # is net
+    def export():
+        net = Net()
+    main()  # is
+    """,
+    """
+    teacher = Net()
+    #+ teacher.compile()
+    net = Net()
+    score(teacher)  # is teacher
+    def score(net):
+        net(x)  # is net teacher
+    """,
+    """
+    class Other:
+        def __init__(self):
+            self.net = Net()
+    class Job:
+        def __init__(self):
+            self.net = Net()
+            self.net = self.net.cuda()
+            #+ self.net.compile()
+        def step(self):
+            self.net(x)  # is self.net
+        def restore(self):
+            self.net = load()
+    """,
+    """
+    for fold in folds:
+        with quiet():
+            net, optimizer = build()
+        #+ net.compile()
+        for x in data:
+            net(x)  # is net
+    """,
+]
+
+
+@pytest.mark.parametrize("text", MAKERS)
+def test_a_model_is_edited_behind_the_statement_that_made_the_one_which_was_called(work, text):
+    before = re.sub(r".*#\+.*\n", "", text := textwrap.dedent(text))
+    lines = enumerate((HEAD + before).splitlines(), 1)
+    names = {f"a.py:{at}": line.split("# is")[1].split() for at, line in lines if "# is" in line}
+    assert edited(before, "compiled", calls=[replace(CALL, names=names)]) == text.replace("#+ ", "")
+
+
+def test_a_model_is_edited_in_the_file_that_made_it(work):
+    work.write("a.py", "import engine\nnet = Net()\nengine.train(net)\n")
+    work.write("engine.py", "def train(model):\n    model(x)\n")
+    call = replace(CALL, where="engine.py:2", names={"engine.py:2": ["model"], "a.py:3": ["net"]})
+    project = Project(["a.py", "engine.py"], "a.py")
+    after = contents(project, edits_for(project, Evidence(calls=[call])))
+    assert after["a.py"] == b"import engine\nnet = Net()\nnet.compile()\nengine.train(net)\n"
 
 
 def test_edits_to_one_line_combine(work):
@@ -256,6 +332,7 @@ def test_edits_to_one_line_combine(work):
 def test_the_patch_fits_a_file_as_it_was_saved(work, tool, text):
     file = work.write("my code/a.py", text)
     project = Project(["my code/a.py"], None)
-    work.write("the.patch", patch(contents(project, []), contents(project, edits_for(project, Evidence()))))
+    seen = Evidence(lines=[LineRun(f"my code/a.py:{line}", 0, 2) for line in range(6)])
+    work.write("the.patch", patch(contents(project, []), contents(project, edits_for(project, seen))))
     subprocess.run([*tool, "the.patch"], check=True)
     assert file.read_bytes() == b"".join(each for each in text.splitlines(True) if b"collect" not in each)

@@ -26,6 +26,8 @@ PROGRAM = """
         model(torch.ones(2, 4)).square().sum().backward()
         optimizer.step()
         gc.collect()
+    def once(): gc.collect(2)
+    once()
     torch.save(model, "model.pt")
 """
 WORDS = ("train.py", "--name", "a,b ${c}")

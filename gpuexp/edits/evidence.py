@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from gpuexp.model.account import Entry
 from gpuexp.model.program import Switch
-from gpuexp.model.trial import Loader, ModelCall
+from gpuexp.model.trial import LineRun, Loader, ModelCall
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Evidence:
     # Only those that a trial reaches, so that no edit is made to them untested.
     calls: list[ModelCall] = field(default_factory=list)
     loaders: list[Loader] = field(default_factory=list)
+    lines: list[LineRun] = field(default_factory=list)
     # The compute capability of the GPU that it uses.
     capability: tuple[int, int] | None = None
     cores: int = 1

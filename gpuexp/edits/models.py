@@ -7,7 +7,8 @@ import libcst as cst
 
 from gpuexp.edits import rewrites
 from gpuexp.edits.evidence import Evidence
-from gpuexp.edits.remedy import LEAST_SHARE, lightning_trainers, remedy, training_arguments
+from gpuexp.edits.origins import assigned_names, made_at
+from gpuexp.edits.remedy import LEAST_SHARE, calls_seen, lightning_trainers, remedy, training_arguments
 from gpuexp.edits.rewrites import argument, calls, given_keywords, with_keywords
 from gpuexp.edits.source import Change, File, Project
 from gpuexp.model.trial import ModelCall
@@ -20,30 +21,17 @@ def _calls_of(project: Project, seen: list[ModelCall]) -> dict[rewrites.Call, Mo
         (file, call): each
         for each in seen
         for file, call in project.all(cst.Call)
-        if rewrites.is_at(file, call, each.where) and file.code(call.func) in each.names
+        if rewrites.is_at(file, call, each.where) and file.code(call.func) in each.names.get(each.where, ())
     }
 
 
-def _assigned_names(file: File, node: cst.Assign) -> list[str]:
-    targets = [each.target for each in node.targets]
-    parts = (each.value for target in targets if isinstance(target, cst.Tuple) for each in target.elements)
-    return list(map(file.code, (*targets, *parts)))
-
-
 def _once_made(project: Project, model: ModelCall, method: str) -> Iterator[Change]:
-    """Calls a method of the model, behind the last line of the calling file that assigns it outside a loop."""
-    found = [
-        (file, node, name)
-        for file, node in project.all(cst.Assign)
-        for name in _assigned_names(file, node)
-        if name in model.names
-        and model.where.startswith(f"{file.name}:")
-        and not any(isinstance(each, cst.For | cst.While) for each in file.parents(node))
-    ]
-    for file, node, name in found[-1:]:
+    """Calls a method of the model, as soon as the program has it."""
+    if found := made_at(project, model):
+        file, statement, name = found
         if "torch." in method:
             yield from rewrites.torch_imported(file)
-        yield rewrites.after(file, file.statement(node), f"{name}.{method}")
+        yield rewrites.after(file, statement, f"{name}.{method}")
 
 
 def _may_train_more_later(project: Project) -> bool:
@@ -76,7 +64,7 @@ def frozen_modules(project: Project, seen: Evidence) -> Iterator[Change]:
 @remedy("use the fused optimizer")
 def fused_optimizer(project: Project, seen: Evidence) -> Iterator[Change]:
     if seen.parts.get("optimizer", 0) > LEAST_SHARE and not seen.rows("_fused_(adam|sgd)"):
-        own = calls(project, r"torch\.optim\.(Adam|AdamW|SGD)")
+        own = calls_seen(project, seen, r"torch\.optim\.(Adam|AdamW|SGD)")
         yield from with_keywords(own, fused=True)
         yield from given_keywords(own, foreach=None)
         usual = [
@@ -95,7 +83,7 @@ def gradients_to_none(project: Project, seen: Evidence) -> Iterator[Change]:
 @remedy("use sparse embeddings")
 def sparse_embeddings(project: Project, seen: Evidence) -> Iterator[Change]:
     if "dense_gradient" in seen.causes:
-        yield from with_keywords(calls(project, r"torch\.nn\.Embedding(Bag)?"), sparse=True)
+        yield from with_keywords(calls_seen(project, seen, r"torch\.nn\.Embedding(Bag)?"), sparse=True)
 
 
 def _drops_weights(file: File, call: cst.Call) -> bool:
@@ -103,7 +91,7 @@ def _drops_weights(file: File, call: cst.Call) -> bool:
     parent = next(file.parents(call))
     if isinstance(parent, cst.Subscript):
         return file.code(parent.slice[0]) == "0"
-    return isinstance(parent, cst.Assign) and _assigned_names(file, parent)[2:] == ["_"]
+    return isinstance(parent, cst.Assign) and assigned_names(file, parent)[2:] == ["_"]
 
 
 @remedy("use fused attention")

@@ -44,6 +44,16 @@ def remedy(
     return declare
 
 
+def calls_seen(project: Project, seen: Evidence, pattern: str, times: int = 1) -> list[rewrites.Call]:
+    """Those that the program has made at least so many times."""
+    lines = [each.where for each in seen.lines if each.count >= times]
+    return [
+        each
+        for each in rewrites.calls(project, pattern)
+        if any(rewrites.is_at(*each, where) for where in lines)
+    ]
+
+
 def training_arguments(project: Project) -> list[rewrites.Call]:
     """Of Hugging Face's Trainer, and of TRL's."""
     return rewrites.calls(project, r"transformers\..*TrainingArguments|trl\.\w+Config")

@@ -28,11 +28,12 @@ class File:
         self.module = self._wrapper.module
 
     @cached_property
-    def _nodes(self) -> Sequence[cst.CSTNode]:
+    def nodes(self) -> Sequence[cst.CSTNode]:
+        """In the order of the text, each ahead of its parts."""
         return matchers.findall(self.module, matchers.MatchIfTrue(lambda _: True))
 
     def all(self, kind: type[Node]) -> list[Node]:
-        return [each for each in self._nodes if isinstance(each, kind)]
+        return [each for each in self.nodes if isinstance(each, kind)]
 
     def lines(self, node: cst.CSTNode) -> range:
         position: Any = self._wrapper.resolve(PositionProvider)[node]

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 
-import libcst as cst
-
 from gpuexp.edits import rewrites
 from gpuexp.edits.evidence import Evidence
-from gpuexp.edits.remedy import LEAST_SHARE, lightning_trainers, remedy, training_arguments
+from gpuexp.edits.remedy import LEAST_SHARE, calls_seen, lightning_trainers, remedy, training_arguments
 from gpuexp.edits.rewrites import assigned, at_the_top, calls, first_arguments, given_keywords
 from gpuexp.edits.source import Change, Project
 
@@ -69,23 +67,22 @@ def cudnn_search_off(project: Project, seen: Evidence) -> Iterator[Change]:
         yield from given_keywords(lightning_trainers(project), benchmark=False)
 
 
-def _repeated(project: Project, pattern: str) -> Iterator[Change]:
-    """Removes those calls that are in a loop or a function."""
-    for file, call in calls(project, pattern):
-        if any(isinstance(each, cst.For | cst.While | cst.FunctionDef) for each in file.parents(call)):
-            yield from rewrites.removed(file, call)
+def _repeated(project: Project, seen: Evidence, pattern: str) -> Iterator[Change]:
+    """A call that is made once may be what lets the next model fit in memory, so it stays."""
+    for found in calls_seen(project, seen, pattern, times=2):
+        yield from rewrites.removed(*found)
 
 
 @remedy("drop empty_cache()", price="The program keeps the memory that it has freed.")
 def no_empty_cache(project: Project, seen: Evidence) -> Iterator[Change]:
     if seen.on_gpu:
-        yield from _repeated(project, r"torch\.cuda\.(memory\.)?empty_cache")
+        yield from _repeated(project, seen, r"torch\.cuda\.(memory\.)?empty_cache")
         yield from given_keywords(training_arguments(project), torch_empty_cache_steps=None)
 
 
 @remedy("drop gc.collect()")
 def no_collect(project: Project, seen: Evidence) -> Iterator[Change]:
-    yield from _repeated(project, r"gc\.collect")
+    yield from _repeated(project, seen, r"gc\.collect")
 
 
 def _threads(project: Project, count: int) -> Iterator[Change]:

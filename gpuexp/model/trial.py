@@ -113,8 +113,9 @@ class ModelCall:
 
     where: str
     step: int
-    # What the user's code calls the module: `model`, or `self.encoder`.
-    names: list[str]
+    # For each line of the user's on the way to the call, the innermost first: what the module is called there, such
+    # as `model` or `self.encoder`.
+    names: dict[str, list[str]]
     has_gradients: bool
     parameters: int
     has_image_weights: bool
@@ -141,6 +142,15 @@ class Loader:
 
 
 @dataclass
+class LineRun:
+    """A line that makes an optimizer or an embedding, or cleans up: the step at which it first ran, and how often."""
+
+    where: str
+    step: int
+    count: int = 0
+
+
+@dataclass
 class TrialFacts:
     """What one process of a program has found, beside its steps."""
 
@@ -160,5 +170,6 @@ class TrialFacts:
     # For `gpuexp tune`: also the files of the user's that it has loaded, and how many shapes its models' inputs had.
     calls: list[ModelCall] = field(default_factory=list)
     loaders: list[Loader] = field(default_factory=list)
+    lines: list[LineRun] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
     input_shapes: int = 0

@@ -1,19 +1,28 @@
-"""For `gpuexp tune`: which lines of a program call its models and make its loaders."""
+"""For `gpuexp tune`: which lines of a program call its models, make its loaders and optimizers, and clean up."""
 
 import functools
+import gc
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
-from gpuexp.model.trial import Loader, ModelCall, TrialFacts
+from gpuexp.model.trial import LineRun, Loader, ModelCall, TrialFacts
 from gpuexp.worker.places import Owner, file_of, users_line
 
 _MOST_CALLS, _MOST_SHAPES = 32, 1000
+# An edit to a call of these could do harm in a part of the program that no trial reaches.
+_NOTED = (
+    (torch.optim.Optimizer, "__init__"),
+    (torch.nn.Embedding, "__init__"),
+    (torch.nn.EmbeddingBag, "__init__"),
+    (torch.cuda, "empty_cache"),
+    (torch.cuda.memory, "empty_cache"),
+)
 
 
 def _users_frames() -> Iterator[FrameType]:
@@ -61,6 +70,26 @@ class Census:
             self._made_at[loader] = _where()
 
         DataLoader.__init__ = make  # type: ignore[method-assign, assignment]
+        self._lines: dict[str, LineRun] = {}
+        for owner, name in _NOTED:
+            setattr(owner, name, self._noted(getattr(owner, name)))
+        gc.callbacks.append(self._see_collection)
+
+    def _see_collection(self, phase: str, info: dict[str, int]) -> None:
+        if phase == "start" and info["generation"] == 2:
+            self._note()
+
+    def _note(self) -> None:
+        where = _where()
+        self._lines.setdefault(where, LineRun(where, self._step)).count += 1
+
+    def _noted(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            self._note()
+            return function(*args, **kwargs)
+
+        return call
 
     def see_loader(self, loader: Any) -> None:
         facts = (
@@ -85,11 +114,11 @@ class Census:
         key = id(module), _where()
         if key not in self._calls and len(self._calls) < _MOST_CALLS:
             parameters = list(module.parameters())
-            names = {name: None for frame in _users_frames() for name in _names_of(module, frame)}
+            names = {users_line(frame) or "": _names_of(module, frame) for frame in _users_frames()}
             call = ModelCall(
                 key[1],
                 self._step,
-                list(names),
+                names,
                 has_gradients,
                 sum(each.numel() for each in parameters),
                 any(each.ndim == 4 for each in parameters) and not any(each.ndim == 5 for each in parameters),
@@ -119,6 +148,7 @@ class Census:
 
     def complete(self, facts: TrialFacts) -> None:
         facts.calls, facts.loaders = [call for call, _ in self._calls.values()], list(self._loaders.values())
+        facts.lines = list(self._lines.copy().values())
         files = (
             vars(each).get("__file__") for each in list(sys.modules.values()) if hasattr(each, "__dict__")
         )

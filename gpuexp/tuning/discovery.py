@@ -100,6 +100,7 @@ def discover(
         {stage: each / total_ns for stage, each in figures.total_ns.items()},
         [each for each in facts.calls if each.step <= count],
         [each for each in facts.loaders if each.step <= count],
+        [each for each in facts.lines if each.step <= count],
         gpu.capability if gpu and whole.point.on_gpu else None,
         min(host.cpus, math.ceil(host.cpu_quota_cores or host.cpus)),
         facts.input_shapes > 2 + figures.steps / 50,

@@ -1,0 +1,85 @@
+"""Finds the statement that made the model which a program was seen to call."""
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from gpuexp.edits.rewrites import is_at
+from gpuexp.edits.source import File, Project
+from gpuexp.model.trial import ModelCall
+
+# A statement, and what the model is called behind it.
+Origin = tuple[File, cst.BaseStatement, str]
+
+
+def assigned_names(file: File, node: cst.Assign | cst.AnnAssign) -> list[str]:
+    targets = [each.target for each in node.targets] if isinstance(node, cst.Assign) else [node.target]
+    parts = (each.value for target in targets if isinstance(target, cst.Tuple) for each in target.elements)
+    return list(map(file.code, (*targets, *parts)))
+
+
+def _scope(file: File, node: cst.CSTNode) -> cst.CSTNode:
+    return next(each for each in file.parents(node) if isinstance(each, cst.FunctionDef | cst.Module))
+
+
+def _assignments(file: File, names: list[str]) -> Iterator[tuple[cst.CSTNode, str]]:
+    for node in file.nodes:
+        if isinstance(node, cst.Assign | cst.AnnAssign) and node.value and file.code(node.value) != "None":
+            yield from ((node, name) for name in assigned_names(file, node) if name in names)
+
+
+def _whole(file: File, node: cst.CSTNode, running: cst.CSTNode) -> cst.BaseStatement:
+    """The largest statement around the node that has ended, since any branch of an `if` may have made the model."""
+    found, unfinished = file.statement(node), {_scope(file, node), running, *file.parents(running)}
+    for each in file.parents(node):
+        if each in unfinished:
+            break
+        found = each if isinstance(each, cst.BaseStatement) else found
+    return found
+
+
+def _earlier(file: File, running: cst.CSTNode, names: list[str]) -> list[Origin]:
+    """In the function that is running, or at the top level, ahead of its line."""
+    return [
+        (file, _whole(file, node, running), name)
+        for node, name in _assignments(file, names)
+        if _scope(file, node) is _scope(file, running) and file.lines(node)[-1] < file.lines(running)[0]
+    ]
+
+
+def _elsewhere(file: File, running: cst.CSTNode, names: list[str]) -> list[Origin]:
+    """An attribute in the first method of the class that sets it, or a global of an imported file."""
+    around = set(file.parents(running))
+    found = [
+        (node, name)
+        for node, name in _assignments(file, names)
+        if (
+            any(isinstance(each, cst.ClassDef) and each in around for each in file.parents(node))
+            if name.startswith("self.")
+            else _scope(file, node) is file.module
+        )
+        and _scope(file, node) is not _scope(file, running)
+    ]
+    return [
+        (file, _whole(file, node, running), name)
+        for node, name in found
+        if _scope(file, node) is _scope(file, found[0][0])
+    ]
+
+
+def made_at(project: Project, model: ModelCall) -> Origin | None:
+    """The last assignment that has run by the time of the call. The outermost function comes first: it runs least often."""
+    stack = [
+        (file, statements[-1], names)
+        for where, names in reversed(model.names.items())
+        for file in project.files
+        if (
+            statements := [
+                each
+                for each in file.nodes
+                if isinstance(each, cst.BaseStatement) and is_at(file, each, where)
+            ]
+        )
+    ]
+    found = (search(*each) for search in (_earlier, _elsewhere) for each in stack)
+    return next((each[-1] for each in found if each), None)
