@@ -59,6 +59,36 @@ def test_memory_is_judged_without_a_trace_and_is_news_where_the_time_is_not(work
     work.cli("compare", "run", "--by", "variant=two", "--fail-on", "memory")
 
 
+def test_a_gate_says_what_its_status_does(work):
+    stages = {"old": {"first": "torch.empty(2**18).sum()"}, "new": {"first": "torch.empty(2**21).sum()"}}
+    variants = {
+        name: {"stages": own | {"second": "torch.empty(2**22).sum()"}} for name, own in stages.items()
+    }
+    text = json.dumps({"variants": variants})
+    assert "PASSED" in work.sweep(text, *SMALL, "fail_on=memory").printed
+    unsure = work.sweep(text, *SMALL, "fail_on=tail,inconclusive", out="unsure", status=3)
+    assert "FAILED: new against old: the 99th percentile needs 300 calls" in plain(unsure.printed)
+
+
+def test_a_side_that_no_longer_fits_fails_compare_as_it_does_the_sweep(work):
+    variants = {"old": {"stmt": "torch.empty(8)"}, "new": {"stmt": "torch.empty(8 ** size)"}}
+    content = {"grid": {"args.size": [1, 16], "items": 1}, "variants": variants}
+    run = work.sweep(json.dumps(content), *SMALL, "trace=off", "fail_on=memory", status=3)
+    assert "no longer fits in memory" in plain(run.printed)
+    work.cli("compare", "run", "--by", "variant", "--fail-on", "memory", status=3)
+
+
+def test_a_call_that_replays_a_graph_has_no_peak(work):
+    setup = "torch.cuda.CUDAGraph.replay = lambda graph: None"
+    variants = {
+        "plain": {"stmt": "torch.empty(2**20)"},
+        "graph": {"stmt": "torch.cuda.CUDAGraph.replay(None)"},
+    }
+    run = work.sweep(json.dumps({"grid": {"setup": setup}, "variants": variants}), *SMALL, "fail_on=memory")
+    assert by(run, "variant")["graph"]["peak_bytes"] is None
+    assert "UNDECIDED: graph against plain: the peak memory cannot be read" in plain(run.printed)
+
+
 def test_a_tail_fails_the_gate_with_its_line_though_the_median_is_the_same(work):
     work.write("service.py", SERVICE)
     variants = {"old": {"stmt": "serve(i, 0)"}, "new": {"stmt": "serve(i, 0.03)"}}

@@ -1,6 +1,8 @@
 """A program as the subject of a sweep: its verdict, its results, its axes and its errors."""
 
 import json
+import operator
+from collections import defaultdict
 from dataclasses import replace
 
 import pytest
@@ -85,6 +87,117 @@ def test_edits_that_break_the_training_are_different_and_sound_ones_are_not(work
         "different"
     }
     assert "shape" in found["other_batch"].results_reason and "random" in found["other_stream"].results_reason
+
+
+EVALUATES_FIRST = """
+    import sys, time, torch
+    model, (when, rate, sleep) = torch.nn.Linear(4, 4), sys.argv[1:]
+    def evaluate():
+        with torch.no_grad():
+            for _ in range(200):
+                model(torch.ones(64, 4))
+    when == "early" and evaluate()
+    optimizer = torch.optim.SGD(model.parameters(), lr=float(rate))
+    when == "late" and evaluate()
+    while when != "only":
+        time.sleep(float(sleep))
+        model(torch.ones(2, 4)).square().sum().backward()
+        optimizer.step()
+    evaluate()
+"""
+
+
+@pytest.mark.parametrize(
+    "words", [["args.when=early"], ["args.when=late"], ["args.when=late", "step=train.py:11"]]
+)
+def test_an_evaluation_ahead_of_the_training_is_neither_timed_nor_compared(work, words):
+    work.write("train.py", EVALUATES_FIRST)
+    programs = "program=train.py ${args.when} 0.01 0.002,train.py ${args.when} 0.02 0.02"
+    run = work.run(programs, *words, *BRIEF, "processes=2")
+    assert gpuexp.compare(run, by="program")[0].results == "different"
+    assert run.points["call_items"].to_pylist() == [2, 2] and set(run.points["n"].to_pylist()) == {6}
+    assert all(map(operator.gt, run.points["wall_median_ns"].to_pylist(), [2e6, 20e6]))
+
+
+def test_a_program_that_makes_an_optimizer_and_only_evaluates_is_measured(work):
+    work.write("train.py", EVALUATES_FIRST)
+    (point,) = work.run("program=train.py only 0.01 0", *BRIEF, "processes=2").points.to_pylist()
+    assert (point["status"], point["call_items"]) == ("ok", 64)
+
+
+def test_the_order_of_parameters_and_a_sparse_gradient_change_nothing_and_a_far_smaller_update_does(work):
+    text = """
+        import sys, torch
+        from torch import nn
+        model = nn.Sequential(nn.Embedding(300000, 64, sparse="sparse" in sys.argv), nn.Linear(64, 64), nn.Linear(64, 64))
+        parameters = list(model.parameters())
+        parameters[1:] = parameters[3:] + parameters[1:3] if "turned" in sys.argv else parameters[1:]
+        optimizer = torch.optim.SGD(parameters, lr=1e-4 if "timid" in sys.argv else 1e-2)
+        "timid" in sys.argv and torch.rand(1)
+        while True:
+            optimizer.zero_grad()
+            model(torch.randint(8, (32,))).square().mean().backward()
+            optimizer.step()
+        """
+    work.write("a.py", text)
+    run = work.run("program=a.py,a.py turned,a.py sparse,a.py timid", *BRIEF)
+    found = {each.candidate.split()[1]: each for each in gpuexp.compare(run, by="program")}
+    assert (found["turned"].results, found["timid"].results) == ("identical", "different")
+    assert found["sparse"].results in ("identical", "close")
+    # The dense gradient takes 73 MiB.
+    assert found["sparse"].peak_bytes < found["sparse"].baseline_peak_bytes - 50 * 2**20
+
+
+def test_a_program_that_does_not_fit_is_named(work):
+    work.write("a.py", "import sys, torch\ntorch.empty(2 ** int(sys.argv[1]))\n")
+    run = work.run("program=a.py ${args.power}", "args.power=1,50", *BRIEF)
+    assert "args.power=50 does not fit in memory" in plain(run.printed)
+
+
+def test_a_revision_keeps_its_links_and_its_empty_submodules(work, tmp_path):
+    (tmp_path / "n.txt").write_text("1")
+    (work.path / "data").symlink_to(tmp_path)
+    (work.path / "sub").mkdir()
+    git(work, "init", "-qb", "main")
+    git(work, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},sub")
+    commit(work, {"a.py": "open('data/n.txt')\n"})
+    run = work.run("program=a.py", "rev=main,.", *BRIEF)
+    assert run.points["status"].to_pylist() == ["ok", "ok"]
+
+
+def test_the_peak_is_of_all_cards_and_outlasts_the_programs_resets(monkeypatch):
+    import torch
+
+    from gpuexp.trial.cards import Peaks
+
+    held = [0, 700, 50]
+    fakes = {
+        "is_initialized": lambda: True,
+        "get_allocator_backend": lambda: "native",
+        "device_count": lambda: len(held),
+        "memory_stats_as_nested_dict": lambda card: defaultdict(lambda: {"all": {"peak": held[card]}}),
+        "reset_peak_memory_stats": lambda: held.__setitem__(1, 10),
+    }
+    for owner in filter(None, (torch.cuda.memory, getattr(torch, "accelerator", None))):
+        monkeypatch.setattr(owner, "reset_peak_memory_stats", None, raising=False)
+    for name, fake in fakes.items():
+        monkeypatch.setattr(torch.cuda, name, fake)
+    peaks = Peaks()
+    torch.cuda.reset_peak_memory_stats()
+    assert (held, peaks.total("allocated_bytes")) == ([0, 10, 50], 750)
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_a_program_that_resets_the_peak_keeps_it(work):
+    text = """
+        import torch
+        model = torch.nn.ReLU()
+        while True:
+            model(torch.ones(2**26, device="cuda"))
+            torch.cuda.reset_peak_memory_stats()
+        """
+    work.write("a.py", text)
+    assert work.run("program=a.py", *BRIEF).points["peak_bytes"][0].as_py() == pytest.approx(2**29, rel=0.01)
 
 
 def test_dropout_in_another_layout_is_another_random_stream_and_autocast_inside_a_model_is_seen(work):
@@ -207,6 +320,7 @@ def test_a_program_that_cannot_run_gets_its_own_error(work):
         (["program=a.py", "shape=4x4"], "shape does not apply to a program"),
         (["program=a.py", "args.batch=2"], "Put ${args.batch} into its command"),
         (["program=a.py", "writable=absent"], "is not a folder"),
+        (["stmt=x + 1,x * 0", "python=default,python3", "fail_on=results"], "needs a `reference`"),
         (["op=sum", "writable=."], "needs program=SCRIPT"),
         (["tune", "absent.py"], "cannot open 'absent.py'"),
         (["tune", "shape=4", "a.py"], "The program's own arguments go behind its name"),

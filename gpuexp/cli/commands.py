@@ -164,7 +164,7 @@ def compare(arguments: Namespace) -> int:
         print(
             markdown.with_images(blocks, Path("summary.md")), end=""
         ) if arguments.markdown else terminal.show(blocks)
-    if any(each.failures.intersection(arguments.fail_on) for each in result.aspects):
+    if result.fails(arguments.fail_on):
         return FAIL_ON_MET
     return POINT_FAILED if arguments.fail_on and result.has_failed_point else DONE
 

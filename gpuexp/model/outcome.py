@@ -50,6 +50,8 @@ class Outcome:
     # Of one more call, after the timed ones; and what its outermost operators had allocated at that peak.
     peak_bytes: int | None = None
     peak_by_operator: dict[str, int] = field(default_factory=dict)
+    # A CUDA graph's replay allocates nothing, whatever memory it uses, so such a call's peak is not known.
+    replays_graph: bool = False
     process_state: str | None = None
     host_loop_ns: int | None = None
     setup_ns: int = 0

@@ -280,6 +280,9 @@ class Result:
             and self.reason.code in ("out_of_memory", "too_large")
         )
 
+    def no_longer_fits(self, baseline: "Result") -> bool:
+        return baseline.status == "ok" and self.does_not_fit
+
     @property
     def crosses_link(self) -> bool:
         return self.path in ("h2d", "d2h")

@@ -89,7 +89,7 @@ class Fingerprint:
     inputs: list[list[float]] = field(default_factory=list)
     input_shapes: list[list[int]] = field(default_factory=list)
     outputs: list[list[float]] = field(default_factory=list)
-    # The rows of its main model's inputs in those steps, and their running statistics after them.
+    # The rows of its main model's inputs in a step, and its models' running statistics after those steps.
     rows: int = 0
     buffers: list[float] = field(default_factory=list)
     # Of each parameter that an optimizer has: its shape, its first value, its change, and its last gradient.
@@ -129,7 +129,7 @@ class ModelCall:
     untrained: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Loader:
     """A DataLoader, the user's line that made it, and the step at which it was first used."""
 
@@ -154,7 +154,7 @@ class LineRun:
 class TrialFacts:
     """What one process of a program has found, beside its steps."""
 
-    peak_bytes: int = 0
+    peak_bytes: int | None = None
     # What it took to reach its steady pace, beyond that pace.
     startup_ns: int = 0
     # The batches in an epoch of its loader, and whether an epoch began among the steady steps.
@@ -166,6 +166,8 @@ class TrialFacts:
     # Whether it ran to its own end, and if so, all of its steps.
     has_ended: bool = False
     all_steps: int | None = None
+    # Whether any backward pass has run.
+    has_trained: bool = False
     fingerprint: Fingerprint | None = None
     # For `gpuexp tune`: also the files of the user's that it has loaded, and how many shapes its models' inputs had.
     calls: list[ModelCall] = field(default_factory=list)

@@ -42,6 +42,12 @@ def make_plan(experiment: Experiment, catalog: Catalog) -> Plan:
         raise BadInput(
             "fail_on needs something to compare: variants, or two values of program, patch, rev or python, like rev=main,."
         )
+    if "results" in settings.fail_on and not any(
+        each.program or each.reference or each.is_built_in for each in points
+    ):
+        raise BadInput(
+            "fail_on=results needs a `reference` to compare with, like reference='x.double().sum()'."
+        )
     if settings.is_adaptive and (settings.samples == 0 or settings.clocks == ("kernel",)):
         raise BadInput("precision and max_time go by steady wall or device times, and this sweep takes none.")
     _check_program_settings(settings, points)

@@ -99,14 +99,14 @@ def changes(found: list[Aspects], findings: Sequence[Finding], *, but: Sequence[
     memories = [
         each
         for each in whole
-        if each.memory_verdict in ("more", "less") and not each.failures & {"memory"} & set(but)
+        if each.memory_verdict in ("more", "less") and not each.worse & {"memory"} & set(but)
     ]
     tails = [
         each
         for each in whole
         if each.tail_verdict in ("slower", "faster")
         and each.tail_verdict != each.pair.verdict
-        and not each.failures & {"tail"} & set(but)
+        and not each.worse & {"tail"} & set(but)
     ]
     texts = [
         memory_text(each)

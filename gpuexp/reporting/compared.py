@@ -1,6 +1,6 @@
 """What `compare` returns: judged pairs of points as plain records, and what could not be compared."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from statistics import geometric_mean
 from typing import Any
@@ -95,6 +95,8 @@ class LeftOut:
     reason: str
     failed: bool = False
     does_not_fit: bool = False
+    # Whether it is a candidate whose baseline does fit.
+    no_longer_fits: bool = False
 
 
 class Comparisons(list[Comparison]):
@@ -124,6 +126,10 @@ class Comparisons(list[Comparison]):
     @property
     def is_across(self) -> bool:
         return len(self.parts[0].machines) > 1
+
+    def fails(self, fail_on: Collection[str]) -> bool:
+        is_too_large = bool(fail_on) and any(each.no_longer_fits for each in self.skipped)
+        return is_too_large or any(each.fails(fail_on) for each in self.aspects)
 
     @property
     def has_failed_point(self) -> bool:
@@ -234,7 +240,9 @@ def _across(result: Comparisons, clock: str) -> _Named:
                 for each in zip((first, side), both, strict=True)
                 if not pairs.timed_results(*each, clock)
             )
-            result.skipped += [_skipped(machine.name, each, clock, result) for machine, each in untimed][:1]
+            result.skipped += [
+                _skipped(machine.name, each, both[0], clock, result) for machine, each in untimed
+            ][:1]
     by_run = {id(side.runs[0]): side for side in others}
     found = (
         (pair, by_run[id(pair.runs[1])]) for pair in pairs.across(first, matched, clock, result.threshold)
@@ -254,7 +262,9 @@ def _along(result: Comparisons, by: str, clock: str) -> _Named:
 
     for both in matched.pairs:
         result.skipped += [
-            _skipped(name(each), each, clock, result) for each in both if not pairs.is_timed(clock, each)
+            _skipped(name(each), each, both[0], clock, result)
+            for each in both
+            if not pairs.is_timed(clock, each)
         ][:1]
     found = pairs.within(run, axis, matched.pairs, Pairing(run, clock), result.threshold)
     return {pair: ((name(pair.baseline), name(pair.candidate)), []) for pair in found}
@@ -341,7 +351,7 @@ def _note_unmatched(matched: Matching, baseline: str, candidate: str, result: Co
         ]
 
 
-def _skipped(name: str, side: Result, clock: str, result: Comparisons) -> LeftOut:
+def _skipped(name: str, side: Result, baseline: Result, clock: str, result: Comparisons) -> LeftOut:
     timing = side.time(clock)
     why = timing.reason.text if timing.reason else f"it has no steady {clock} time"
     if side.reason:
@@ -352,4 +362,5 @@ def _skipped(name: str, side: Result, clock: str, result: Comparisons) -> LeftOu
         why,
         side.status == "failed",
         side.does_not_fit,
+        side.no_longer_fits(baseline),
     )

@@ -34,7 +34,7 @@ class Gate:
 
     @property
     def aspects(self) -> list[Aspects]:
-        return [each for result in self.results for each in result.aspects if each.pair.candidate.is_whole]
+        return [each for result in self.results for each in result.aspects]
 
 
 def gate_of(run: StoredRun) -> Gate:
@@ -74,7 +74,7 @@ def _some(title: str, texts: list[str]) -> list[Block]:
 def _failed(run: StoredRun, found: Gate, findings: Sequence[Finding]) -> list[str]:
     texts = list(map(_said, found.having(*run.header.fail_on)))
     for each in found.aspects:
-        met, (base, other) = each.failures.intersection(run.header.fail_on), aspects.sides_of(each.pair)
+        met, (base, other) = each.worse.intersection(run.header.fail_on), aspects.sides_of(each.pair)
         texts += [aspects.memory_text(each)] if "memory" in met else []
         texts += [aspects.tail_text(each, findings)] if "tail" in met else []
         if "results" in met:
@@ -86,26 +86,31 @@ def _failed(run: StoredRun, found: Gate, findings: Sequence[Finding]) -> list[st
     ]
 
 
+def _why_undecided(each: Aspects, name: str) -> str:
+    if name == "tail":
+        return aspects.tail_reason(each) or "the 99th percentile is known only on the wall clock"
+    if name == "results":
+        return "".join(doubts.of_results(each.results)) or "its results were not checked, so set reference"
+    if each.memory:
+        return "the peak memory is not known well enough, so raise processes"
+    return "the peak memory cannot be read for a CUDA graph, or under a profiler or an allocator of your own"
+
+
 def _undecided(run: StoredRun, found: Gate) -> list[str]:
     """Only of what `fail_on` asks about."""
     fail_on = set(run.header.fail_on)
     asks_of_time = fail_on & {"slower", "faster"} and "inconclusive" not in fail_on
-    texts = list(map(_said, found.having("inconclusive"))) if asks_of_time else []
-    for each in found.aspects:
-        is_unsure = each.memory_verdict in (None, "inconclusive")
-        reasons = {
-            "tail": aspects.tail_reason(each),
-            "memory": "the peak memory is not known well enough, so raise processes" * is_unsure,
-            "results": "".join(doubts.of_results(each.results)) * ("results" not in each.failures),
-        }
-        for reason in filter(None, (text for name, text in reasons.items() if name in fail_on)):
-            texts.append("{1} against {0}: {2}.".format(*aspects.sides_of(each.pair), reason))
-    return texts
+    return (list(map(_said, found.having("inconclusive"))) if asks_of_time else []) + [
+        "{1} against {0}: {2}.".format(*aspects.sides_of(each.pair), _why_undecided(each, name))
+        for each in found.aspects
+        for name in sorted(each.undecided & fail_on)
+    ]
 
 
 def verdict_blocks(run: StoredRun, found: Gate, findings: Sequence[Finding]) -> list[Block]:
     fail_on = run.header.fail_on
-    blocks = _some("FAILED", _failed(run, found, findings)) + _some("UNDECIDED", _undecided(run, found))
+    blocks = _some("FAILED", _failed(run, found, findings))
+    blocks += _some("FAILED" if "inconclusive" in fail_on else "UNDECIDED", _undecided(run, found))
     blocks += [Note(f"NOT COMPARED: {text}", warning=True) for text in found.problems[:_MOST_NAMED]]
     if blocks:
         return blocks

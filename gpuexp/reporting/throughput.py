@@ -41,7 +41,7 @@ def opening(run: StoredRun) -> list[Block]:
             texts.append("The rate is still rising there, so try a larger one.")
     elif only := throughput.rates(run.results):
         texts.append(f"{_name(run, only[0])} does {rate_text(only[0].items_per_s)} items a second.")
-    if too_large and (texts or any(each.point.items for each in too_large)):
+    if too_large and (texts or any(each.point.items or each.is_program for each in too_large)):
         texts.append(f"{_some(run, too_large)} {'does' if len(too_large) == 1 else 'do'} not fit in memory.")
     return [Item(" ".join(texts))] * bool(texts)
 

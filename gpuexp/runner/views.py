@@ -79,6 +79,12 @@ def _apply(patch: Path, folder: Path, *words: str) -> str:
     return os.fsdecode(done.stdout)
 
 
+def _is_same(ours: Path, theirs: Path) -> bool:
+    if ours.is_symlink() or theirs.is_symlink():
+        return ours.is_symlink() and theirs.is_symlink() and ours.readlink() == theirs.readlink()
+    return theirs.is_file() and filecmp.cmp(ours, theirs, shallow=False)
+
+
 class Views:
     """It checks each program when it is made, so that whatever is wrong with one shows before anything is measured."""
 
@@ -143,12 +149,17 @@ class Views:
 
     def _at_revision(self, view: View, checkout: Path) -> View:
         """Files that git does not track stay, such as the data."""
-        names = {each.relative_to(checkout).as_posix() for each in checkout.rglob("*") if each.is_file()}
-        same = filecmp.cmpfiles(checkout, self._root, list(names), shallow=False)[0]
-        files = {name: str(checkout / name) for name in names - set(same)}
-        return View(
-            view.root, view.scratch, view.writable, files, tuple(revisions.tracked(self._root) - names)
+        entries = (each for each in checkout.rglob("*") if each.is_symlink() or each.is_file())
+        names = {each.relative_to(checkout).as_posix() for each in entries}
+        files = {
+            name: str(checkout / name) for name in names if not _is_same(checkout / name, self._root / name)
+        }
+        # A submodule that is not checked out is an empty folder.
+        gone = (self._root / name for name in revisions.tracked(self._root) - names)
+        removed = (
+            each.relative_to(self._root).as_posix() for each in gone if each.is_symlink() or each.is_file()
         )
+        return View(view.root, view.scratch, view.writable, files, tuple(removed))
 
     def _patched(self, view: View, name: str, script_folder: Path) -> View:
         """The patch's paths count from the working folder, or else from the repository's top or the script's folder."""

@@ -211,12 +211,15 @@ def _log_spread(values: list[float]) -> float | None:
 
 
 def _with_memory(result: Result, outcomes: list[Outcome]) -> Result:
+    if any(each.replays_graph for each in outcomes):
+        return replace(result, peak_bytes=None)
     peaks: list[float] = [
         each.peak_bytes for each in outcomes if each.peak_bytes is not None and result.is_whole
     ]
     if trials := [each.trial for each in outcomes if each.trial]:
         # Without a GPU it is the process's memory, and the first one has the profiler's too.
-        peaks = [each.peak_bytes for each in trials[len(trials) > 1 and not result.point.on_gpu :]]
+        counted = trials[len(trials) > 1 and not result.point.on_gpu :]
+        peaks = [each.peak_bytes for each in counted if each.peak_bytes is not None]
         result = replace(result, startup_ns=median(each.startup_ns for each in trials))
     return (
         replace(result, peak_bytes=round(median(peaks)), peak_spread=_log_spread(peaks)) if peaks else result

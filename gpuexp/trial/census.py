@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from gpuexp.model.trial import LineRun, Loader, ModelCall, TrialFacts
-from gpuexp.worker.places import Owner, file_of, users_line
+from gpuexp.worker.places import Owner, file_of, users_frames, users_line
 
 _MOST_CALLS, _MOST_SHAPES = 32, 1000
 # An edit to a call of these could do harm in a part of the program that no trial reaches.
@@ -23,14 +23,6 @@ _NOTED = (
     (torch.cuda, "empty_cache"),
     (torch.cuda.memory, "empty_cache"),
 )
-
-
-def _users_frames() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe()
-    while frame:
-        if file_of(frame.f_code.co_filename)[0] is Owner.USER:
-            yield frame
-        frame = frame.f_back
 
 
 def _where() -> str:
@@ -114,7 +106,9 @@ class Census:
         key = id(module), _where()
         if key not in self._calls and len(self._calls) < _MOST_CALLS:
             parameters = list(module.parameters())
-            names = {users_line(frame) or "": _names_of(module, frame) for frame in _users_frames()}
+            names = {
+                users_line(frame) or "": _names_of(module, frame) for frame in users_frames(sys._getframe())
+            }
             call = ModelCall(
                 key[1],
                 self._step,
@@ -132,6 +126,14 @@ class Census:
         if key in self._calls and not (call := self._calls[key][0]).is_differentiated:
             for each in (each for each in made if each.grad_fn):
                 each.register_hook(lambda _: setattr(call, "is_differentiated", True))
+
+    def count_from_here(self) -> None:
+        """All so far comes ahead of the first step."""
+        seen: list[ModelCall | Loader | LineRun] = [call for call, _ in self._calls.values()]
+        seen += [*self._loaders.values(), *self._lines.copy().values()]
+        self._step = 0
+        for each in seen:
+            each.step = 0
 
     def between_steps(self, ended: int) -> None:
         """Looks now and then, since the models may be gone when the program ends."""

@@ -4,12 +4,13 @@ import contextlib
 import functools
 import hashlib
 import itertools
+import operator
 import pickle
 import random
 import re
 import weakref
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -33,12 +34,21 @@ def _tensors(value: Any, depth: int = 3) -> Iterator[torch.Tensor]:
 
 
 def _sample(tensor: torch.Tensor | None, count: int) -> list[float]:
-    """The same elements, whatever the tensor's layout and device. Nothing for a kind of tensor that has none to take."""
+    """The same elements, whatever the tensor's layout and device. Nothing for a kind of tensor that has none to take.
+
+    It makes no copy of the whole tensor, which would count as the program's memory.
+    """
     with contextlib.suppress(RuntimeError, TypeError, NotImplementedError), torch.no_grad():
-        if tensor is not None and tensor.numel():
-            dense = tensor.detach().to_dense() if tensor.is_sparse else tensor.detach()
-            index = torch.arange(min(count, dense.numel()), device=dense.device) * _STRIDE % dense.numel()
-            picked: list[float] = dense.reshape(-1)[index].cpu().double().tolist()
+        if tensor is not None and (size := tensor.numel()):
+            tensor, places = tensor.detach(), torch.arange(min(count, size), device=tensor.device)
+            index = places * _STRIDE % size
+            if tensor.is_sparse:
+                width = size // len(tensor)
+                tensor, index = (
+                    tensor.index_select(0, index // width).to_dense(),
+                    places * width + index % width,
+                )
+            picked: list[float] = tensor.take(index).cpu().double().tolist()
             return picked
     return []
 
@@ -48,25 +58,36 @@ def _torch_random_state() -> list[list[int]]:
     return [each.tolist() for each in states]
 
 
+class _Loader(NamedTuple):
+    """What is kept of a loader. The loader itself would keep its workers alive."""
+
+    workers: int
+    prefetched: int
+    batch: int | None
+    shuffles: bool
+    # 0 where it does not say.
+    batches: int
+
+    @classmethod
+    def of(cls, loader: Any) -> "_Loader":
+        return cls(
+            loader.num_workers,
+            loader.num_workers * (loader.prefetch_factor or 0),
+            loader.batch_size or getattr(loader.batch_sampler, "batch_size", None),
+            "Sequential" not in type(loader.sampler).__name__,
+            operator.length_hint(loader),
+        )
+
+
 class Observer:
     """watching/hooks.py calls it while `is_on`. The census goes on for the whole program."""
 
-    def __init__(self, census: Census | None) -> None:
-        self.fingerprint, self.is_on = Fingerprint(), True
-        self.census = census
-        # The batches of the loader that the steps take theirs from, and how many its workers prepare ahead.
-        self.epoch_batches: int | None = None
-        self.prefetched = 0
-        self._loader_batch: int | None = None
-        # By module: the rows of its inputs in the first steps, if it was called with gradients or nothing is trained.
-        self._rows: dict[tuple[bool, int], int] = {}
-        # Those fetched after the first step, which may hold a validation or a look ahead.
-        self._batches = self._ended = 0
-        self._parameters: dict[int, tuple[torch.Tensor, int]] = {}
-        self._modules: weakref.WeakKeyDictionary[Any, None] = weakref.WeakKeyDictionary()
-        self._is_scaled = False
+    def __init__(self, census: Census | None, on_first_backward: Callable[[], None]) -> None:
+        self.census, self._on_first_backward, self.has_trained = census, on_first_backward, False
         self._formats: set[str] = set()
-        self._first_random_state: list[list[int]] | None = None
+        self._is_scaled = False
+        self._last_loader: _Loader | None = None
+        self.begin()
 
         # A model may enter autocast itself and cast its output back, as under Accelerate.
         @functools.wraps(original := torch.autocast.__enter__)
@@ -77,18 +98,41 @@ class Observer:
 
         torch.autocast.__enter__ = enter  # type: ignore[method-assign]
 
+    def begin(self) -> None:
+        """Also anew, where what it has seen turns out to have come ahead of the real steps."""
+        self.fingerprint, self.is_on = Fingerprint(), True
+        # The batches of the loader that the steps take theirs from, and how many its workers prepare ahead.
+        self.epoch_batches: int | None = None
+        self.prefetched = 0
+        self._loader_batch: int | None = None
+        # The rows of each module's inputs in this step, by whether it had gradients; and the main one's in each step.
+        self._rows: dict[tuple[bool, int], int] = {}
+        self._step_rows: list[int] = []
+        # Those fetched after the first step, which may hold a validation or a look ahead.
+        self._batches = self._ended = 0
+        self._parameters: dict[int, tuple[torch.Tensor, int]] = {}
+        self._modules: weakref.WeakKeyDictionary[Any, None] = weakref.WeakKeyDictionary()
+        self._first_random_state: list[list[int]] | None = None
+        if self.census:
+            self.census.count_from_here()
+        if self._last_loader:
+            self._take(self._last_loader)
+
     def see_loader(self, loader: Any) -> None:
         if self.census:
             self.census.see_loader(loader)
-        if self.is_on:
-            self.fingerprint.workers = max(self.fingerprint.workers, loader.num_workers)
-            self.prefetched = max(self.prefetched, loader.num_workers * (loader.prefetch_factor or 0))
-            batch = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
-            # Validation may come first, and have larger batches. Training shuffles.
-            if batch and (not self._loader_batch or "Sequential" not in type(loader.sampler).__name__):
-                self._loader_batch = batch
-            with contextlib.suppress(TypeError):
-                self.epoch_batches = max(self.epoch_batches or 0, len(loader))
+        if self.is_on or not self.has_trained:
+            self._last_loader = _Loader.of(loader)
+            if self.is_on:
+                self._take(self._last_loader)
+
+    def _take(self, loader: _Loader) -> None:
+        self.fingerprint.workers = max(self.fingerprint.workers, loader.workers)
+        self.prefetched = max(self.prefetched, loader.prefetched)
+        # Validation may come first, and have larger batches. Training shuffles.
+        if loader.batch and (not self._loader_batch or loader.shuffles):
+            self._loader_batch = loader.batch
+        self.epoch_batches = max(self.epoch_batches or 0, loader.batches) or None
 
     def see_call(self, module: Any, arguments: Any, value: Any, has_gradients: bool) -> None:
         if self.census:
@@ -122,13 +166,15 @@ class Observer:
 
     def items(self) -> tuple[int | None, str | None]:
         """The items in a step, and what tells that. A step may add up the gradients of several batches."""
-        steps = max(self.fingerprint.steps, 1)
-        rows = self.fingerprint.rows // steps
+        steps, rows = self.fingerprint.steps, self.fingerprint.rows
         if batch := self._loader_batch:
             return batch * max(1, round(self._batches / max(steps - 1, 1))), "loader"
         return (rows, "input") if rows else (None, None)
 
     def see_backward(self, roots: Any) -> None:
+        if not self.has_trained:
+            self.has_trained = True
+            self._on_first_backward()
         if self.is_on and len(self.fingerprint.losses) < _MOST_CALLS:
             self.fingerprint.losses += _sample(next(_tensors(roots), None), 1)
 
@@ -151,10 +197,17 @@ class Observer:
                 found.gradients.append([])
             found.gradients[self._parameters[id(each)][1]] = _sample(each.grad, count)
 
+    def _main_rows(self) -> int:
+        """Of the first module that was called with gradients, or else of the first at all."""
+        return next((self._rows[key] for key in sorted(self._rows, key=lambda key: not key[0])), 0)
+
     def between_steps(self, ended: int) -> None:
         self._ended = ended
         if self.census:
             self.census.between_steps(ended)
+        if self.is_on and ended > 0:
+            self._step_rows.append(self._main_rows())
+            self._rows.clear()
         if self.is_on and ended == 1:
             self._first_random_state = _torch_random_state()
         if self.is_on and ended >= _STEPS:
@@ -165,7 +218,8 @@ class Observer:
             return
         found, self.is_on = self.fingerprint, False
         found.steps = steps
-        found.rows = next((self._rows[key] for key in sorted(self._rows, key=lambda key: not key[0])), 0)
+        rows = self._step_rows[1:] or self._step_rows or [self._main_rows()]
+        found.rows = sum(rows) // len(rows)
         running = (
             each for module in self._modules for name, each in module.named_buffers() if "running_" in name
         )

@@ -6,7 +6,6 @@ import functools
 import os
 import random
 import re
-import resource
 import shutil
 import sys
 import tempfile
@@ -30,14 +29,15 @@ from gpuexp.model.tasks import Measure, Measured
 from gpuexp.model.trial import ONE_RANK, Command, TrialFacts, View
 from gpuexp.model.turns import Memory
 from gpuexp.model.wire import Heartbeat
-from gpuexp.system import sandbox
+from gpuexp.system import host, sandbox
+from gpuexp.trial.cards import Peaks
 from gpuexp.trial.turns import Trial
 from gpuexp.watching import program
 from gpuexp.watching.session import Options
 from gpuexp.worker import imports, provenance
 from gpuexp.worker.pause import Pauses
 from gpuexp.worker.places import USERS_FILES, Owner, file_of
-from gpuexp.worker.subject import process_state
+from gpuexp.worker.subject import failures, process_state
 
 # A trial must leave no runs at a tracking service.
 _OFFLINE = {
@@ -111,11 +111,10 @@ def _prepare(point: Point, view: View, seed: int) -> Path:
     return root
 
 
-def _memory() -> Memory:
-    host_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+def _memory(peaks: Peaks) -> Memory:
     if not torch.cuda.is_initialized():
-        return Memory(host_bytes)
-    return Memory(host_bytes, torch.cuda.max_memory_reserved(), torch.cuda.mem_get_info()[0])
+        return Memory(host.peak_bytes())
+    return Memory(host.peak_bytes(), peaks.total("reserved_bytes") or 0, torch.cuda.mem_get_info()[0])
 
 
 def _overridden(point: Point) -> str | None:
@@ -161,7 +160,7 @@ def _failure(error: BaseException) -> Reason | None:
     text = anonymous(
         lines[-1 if "Original Traceback" in str(error) or isinstance(error, SyntaxError) else 0]
     )[:400]
-    if isinstance(error, MemoryError | torch.cuda.OutOfMemoryError):
+    if failures.is_out_of_memory(error):
         return Reason("out_of_memory", f"the program ran out of memory{at}")
     if getattr(error, "errno", None) == errno.EROFS or _DENIED.search(str(error)):
         text += f" ({path})" if (path := _written_path(error)) and path not in text else ""
@@ -186,25 +185,26 @@ def measure(task: Measure, heartbeat: Heartbeat, exchange: Callable[[Any], Any])
             )
         )
         os._exit(0)
-    start_bytes, folder = _memory().host_bytes, Path(tempfile.mkdtemp())
+    start_bytes, peaks, folder = host.peak_bytes(), Peaks(), Path(tempfile.mkdtemp())
 
     def reply(error: BaseException | None = None, *, has_ended: bool = False) -> NoReturn:
         reason = _failure(error) if error and not trial.memory else None
         trial.close(type(error) if error and reason else None)
         observer, uses_gpu = trial.observer, torch.cuda.is_initialized()
         facts = TrialFacts(
-            torch.cuda.max_memory_allocated() if uses_gpu else _memory().host_bytes - start_bytes,
+            peaks.total("allocated_bytes") if uses_gpu else host.peak_bytes() - start_bytes,
             epoch_batches=observer.epoch_batches,
             has_ended=has_ended,
+            has_trained=observer.has_trained,
             fingerprint=observer.fingerprint if task.process < 2 or not task.known else None,
         )
         facts.items, facts.items_from = observer.items()
         if observer.census:
             observer.census.complete(facts)
-        outcome = Outcome("failed" if reason else "ok", reason or None, trial=facts)
+        outcome = Outcome("failed" if reason else "ok", reason, trial=facts)
         if trial.memory:
             outcome.peak_by_operator = trial.memory.by_operator
-        outcome.warning = None if reason else _overridden(point)
+        outcome.warning = None if reason else _overridden(point) or trial.warning
         measured = Measured({index: outcome}, provenance=None if task.known else provenance.found())
         measured.journal = {each.name: each.read_bytes() for each in (folder / journal.FOLDER).glob("rank*")}
         measured.sources = {} if point.rev or point.patch else _sources()
@@ -219,7 +219,9 @@ def measure(task: Measure, heartbeat: Heartbeat, exchange: Callable[[Any], Any])
     options = Options(str(folder), step=settings.step, trace="auto" if is_traced else "off")
     pauses, pid = Pauses(exchange) if task.in_turns else None, os.getpid()
     try:
-        trial = Trial(command.name, options, task, heartbeat, pauses, _memory, reply)
+        trial = Trial(
+            command.name, options, task, heartbeat, pauses, functools.partial(_memory, peaks), reply
+        )
     except BadInput as error:
         exchange(Measured({index: Outcome("failed", Reason("error", str(error)))}))
         os._exit(0)

@@ -1,8 +1,11 @@
 """Watches a program under test: lets it warm up, pauses it between its turns, and ends it when it has given enough steps."""
 
 import contextlib
+import linecache
 import math
+import re
 import statistics
+import sys
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -14,16 +17,26 @@ from gpuexp.model.trial import steady_steps
 from gpuexp.model.turns import Memory, Pace, Paused
 from gpuexp.model.wire import Heartbeat
 from gpuexp.system.clock import perf_counter_ns
+from gpuexp.trial import cards
 from gpuexp.trial.census import Census
 from gpuexp.trial.observer import Observer
+from gpuexp.watching.counting import BY_NAME, BY_OPTIMIZER
 from gpuexp.watching.session import Options, Watch
 from gpuexp.worker.evidence.memory import MemoryWatch
 from gpuexp.worker.pause import Pauses
+from gpuexp.worker.places import users_frames
 
 # The warm-up holds the fingerprint's steps and the traced ones. Slow steps get no more, and quick ones twice as many.
 _WARM_UP_STEPS, _QUICK_WARM_UP_NS = 9, 200_000_000
 # A turn has at least this many steps, and this much of the slowest side's time. Its first step starts cold.
 _TURN_STEPS, _TURN_S = 3, 0.1
+# A program that evaluates first gets this long to begin its training, if its code looks as if it trains.
+_PATIENCE_S = 30
+_TRAINS = re.compile(r"\.backward\(|\boptim\.|Trainer\(")
+_UNTRAINED = (
+    f"the program had not begun to train after {_PATIENCE_S} s, so the steps that were timed only evaluate. "
+    "To time a loop that comes later, add step=FILE:LINE."
+)
 
 
 class Trial(Watch):
@@ -39,7 +52,7 @@ class Trial(Watch):
         memory: Callable[[], Memory],
         end: Callable[[], NoReturn],
     ) -> None:
-        super().__init__(name, options, Observer(Census() if task.is_watched else None))
+        super().__init__(name, options, Observer(Census() if task.is_watched else None, self._meet_training))
         self._task, self._cells, self._pauses, self._memory, self._end = (
             task,
             heartbeat.cells,
@@ -55,6 +68,8 @@ class Trial(Watch):
         self._steady: range | None = None
         # After the steady steps, a first process runs one more, to learn which operators take the memory.
         self.memory: MemoryWatch | None = None
+        self.warning: str | None = None
+        self._waiting_since_ns: int | None = None
 
     @property
     def observer(self) -> Observer:
@@ -72,6 +87,46 @@ class Trial(Watch):
         )
         return min(steps, settings.steps // 2) if settings.steps else steps
 
+    def _meet_training(self) -> None:
+        """The first backward pass shows that the steps so far were of something else, such as a first validation."""
+        steps = self._recorder.steps
+        if steps.rank < BY_OPTIMIZER and steps.at_rank > 1 and not self.memory:
+            steps.at_rank = 1
+            self.observer.begin()
+            self._warm_up_anew()
+
+    def _warm_up_anew(self) -> None:
+        self._steady, self._lengths_ns, self.warning = None, [], None
+        self._note_steady()
+
+    def _note_steady(self) -> None:
+        self._journal.note(steady_from_ns=self._recorder.since_ns + self._recorder.epoch_ns)
+
+    def _may_train_later(self) -> bool:
+        """Later processes go by what the first one has found."""
+        steps = self._recorder.steps
+        if steps.rank >= BY_OPTIMIZER or self.observer.has_trained:
+            return False
+        if known := [each.trial for each in self._task.known.values() if each.trial]:
+            return known[0].has_trained
+        if self._waiting_since_ns or steps.has_optimizer:
+            return True
+        files = {each.f_code.co_filename for each in users_frames(sys._getframe())}
+        return any(_TRAINS.search(line) for each in files for line in linecache.getlines(each))
+
+    def _waits_for_other_steps(self) -> bool:
+        """Is asked once the warm-up is over. The steps go on counting, in case that the program ends first."""
+        if not (self._recorder.steps.rank < BY_NAME if self.step_code else self._may_train_later()):
+            return False
+        if not self._waiting_since_ns:
+            self._waiting_since_ns = perf_counter_ns()
+            self._note_steady()
+        patience_s = self._task.settings.timeout if self.step_code or self._task.known else _PATIENCE_S
+        if perf_counter_ns() - self._waiting_since_ns < patience_s * 1e9:
+            return True
+        self.warning = None if self.step_code else _UNTRAINED
+        return False
+
     def _between_steps(self) -> bool:
         steps = self._recorder.steps
         self._cells[Heartbeat.BEATS] += 1
@@ -81,7 +136,10 @@ class Trial(Watch):
                 return True
             self._end()
         if steps.rank > self._rank_of_steps:  # what came before, such as a first validation, had other steps
-            self._rank_of_steps, self._steady = steps.rank, None
+            self._rank_of_steps = steps.rank
+            if steps.rank == BY_NAME or not self.observer.is_on:
+                self.observer.begin()
+            self._warm_up_anew()
         self.observer.between_steps(steps.ended)
         is_traced = bool(self._windows and self._windows.is_open)
         if self._steady is None or is_traced or self._task.is_watched:
@@ -89,7 +147,8 @@ class Trial(Watch):
         if self._steady is None:
             self._lengths_ns += [length_ns] * (not is_traced)
             self._begun_ns = perf_counter_ns()
-            if steps.ended >= self._warm_up_steps() and not (self._windows and self._windows.is_open):
+            is_warm = steps.ended >= self._warm_up_steps() and not (self._windows and self._windows.is_open)
+            if is_warm and self._lengths_ns and not self._waits_for_other_steps():
                 self._begin_steady_steps()
         elif steps.ended >= self._steady.stop:
             self._finish_steady_steps(self._steady.stop - self._steady.start)
@@ -113,7 +172,7 @@ class Trial(Watch):
     def _pause_recording(self) -> None:
         self._recorder.set_apart(journal.PAUSED)
         if torch.cuda.is_initialized() and not torch.cuda.is_current_stream_capturing():
-            torch.cuda.synchronize()
+            cards.synchronize()
 
     def _pause(self, paused: Paused) -> dict[int, Pace]:
         """The GPU first finishes this side's work. Its loader's workers are stopped with it, so they gain no lead."""
@@ -133,7 +192,7 @@ class Trial(Watch):
         count = max(1, settings.steps - first) if settings.steps else count
         turn = max(_TURN_STEPS, math.ceil(count / settings.rounds), round(_TURN_S / cost_s))
         self._steady = range(first, first + count, turn)
-        self._journal.note(steady_from_ns=self._recorder.since_ns + self._recorder.epoch_ns)
+        self._note_steady()
 
     def close(self, error: type[BaseException] | None) -> None:
         """Ends the recording, and leaves the journal. Only the start of the next step shows that one is whole."""
@@ -143,8 +202,7 @@ class Trial(Watch):
                 self.memory.stop()
             self.observer.finish(self._recorder.steps.ended)
             self._recorder.set_apart(journal.PAUSED) if self._steady else None
-            if torch.cuda.is_initialized():
-                torch.cuda.synchronize()
+            cards.synchronize()
         self.__exit__(error)
 
     def _answer(self) -> None:

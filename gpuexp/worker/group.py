@@ -117,6 +117,7 @@ class _Group:
             subject.call_untimed(watch.start, watch.stop)
             self.backend.drain()
             subject.outcome.peak_bytes, subject.outcome.peak_by_operator = watch.peak_bytes, watch.by_operator
+            subject.outcome.replays_graph = watch.has_replayed
 
     def _open(self, clock: str) -> Clock:
         return clock_class(clock, self.task.settings, self.backend)(self.sampler, self.task)

@@ -9,6 +9,7 @@ import re
 import site
 import sys
 import sysconfig
+from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType, FrameType
 
@@ -146,6 +147,14 @@ def stack_of(thread: int) -> tuple[Place, list[CodeType]]:
     """Where another thread is, and its code, innermost first. No frame is given, since it would keep tensors alive."""
     frames = _frames_of(thread)
     return _place_of(frames), [frame.f_code for frame in frames]
+
+
+def users_frames(frame: FrameType | None) -> Iterator[FrameType]:
+    """From this frame outwards."""
+    while frame:
+        if file_of(frame.f_code.co_filename)[0] is Owner.USER:
+            yield frame
+        frame = frame.f_back
 
 
 def users_line(frame: FrameType | None) -> str | None:

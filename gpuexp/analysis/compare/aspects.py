@@ -1,6 +1,7 @@
 """What a comparison judges beside the typical time: peak memory and the 99th percentile, with a process as the unit."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal
@@ -48,19 +49,31 @@ class Aspects:
         return self.tail.verdict if self.tail else None
 
     @property
-    def failures(self) -> set[str]:
-        """The values of `fail_on` that it meets."""
-        is_wrong = (
-            self.results.verdict == "different"
-            if self.results
-            else self.pair.candidate.fault(self.pair.baseline)
-        )
+    def worse(self) -> set[str]:
+        """The aspects in which the candidate is worse. Only a whole call counts, and no stage of it."""
+        base, other = self.pair.baseline, self.pair.candidate
         met = {
             "memory": self.memory_verdict == "more",
             "tail": self.tail_verdict == "slower",
-            "results": is_wrong,
+            "results": self.results.verdict == "different" if self.results else other.fault(base),
         }
-        return {self.pair.verdict, *(name for name, is_met in met.items() if is_met)}
+        return {name for name, is_met in met.items() if is_met and other.is_whole}
+
+    @property
+    def undecided(self) -> set[str]:
+        other = self.pair.candidate
+        is_checked = other.point.is_built_in or other.misses_reference is not None
+        unknown = {
+            "memory": self.memory_verdict in (None, "inconclusive"),
+            "tail": self.tail_verdict in (None, "inconclusive"),
+            "results": self.results.verdict is None if self.results else not is_checked,
+        }
+        return {name for name, is_unknown in unknown.items() if is_unknown and other.is_whole} - self.worse
+
+    def fails(self, fail_on: Collection[str]) -> bool:
+        """With `inconclusive`, an aspect that is named has to have a verdict too."""
+        met = {self.pair.verdict, *self.worse, *(self.undecided if "inconclusive" in fail_on else ())}
+        return not met.isdisjoint(fail_on)
 
 
 def _welch(pair: Pair, value: str, spread: str, run_noise: float = 0) -> Estimate | None:

@@ -42,7 +42,7 @@ def has_failed(run: StoredRun) -> bool:
 
 def failing(run: StoredRun) -> list[Pair]:
     found = aspects_of(pairs_of(run)) if run.header.fail_on else {}
-    return [pair for pair, each in found.items() if each.failures.intersection(run.header.fail_on)]
+    return [pair for pair, each in found.items() if each.fails(run.header.fail_on)]
 
 
 def no_longer_fit(run: StoredRun) -> list[Result]:
@@ -51,7 +51,7 @@ def no_longer_fit(run: StoredRun) -> list[Result]:
     for axis in axes_of(run) if any(each.does_not_fit for each in run.results) else ():
         with contextlib.suppress(BadInput):
             matched = matching.along(run, axis)[1].pairs
-            found += [other for base, other in matched if base.status == "ok" and other.does_not_fit]
+            found += [other for base, other in matched if other.no_longer_fits(base)]
     return found
 
 

@@ -59,7 +59,8 @@ def _matched(base: Fingerprint, other: Fingerprint) -> list[tuple[int, int]]:
         places.setdefault(repr((key[0], key[1][:4])), []).append(at)
     keys = (repr((shape, weights[:4])) for shape, weights in zip(base.shapes, base.weights, strict=True))
     pairs = [(at, places[key].pop(0)) for at, key in enumerate(keys) if places.get(key)]
-    return [(at, at) for at in range(len(base.shapes))] if base.shapes == other.shapes else pairs
+    is_by_order = len(pairs) < len(base.shapes) and base.shapes == other.shapes
+    return [(at, at) for at in range(len(base.shapes))] if is_by_order else pairs
 
 
 def _aligned(base: Fingerprint, other: Fingerprint, name: str) -> list[Floats]:
@@ -83,17 +84,28 @@ def _counted(gradients: list[Floats]) -> Floats:
     return np.hstack(found)
 
 
+def _updates(base: Fingerprint, other: Fingerprint) -> Floats:
+    """A row for each side."""
+    both = np.hstack(_aligned(base, other, "updates"))
+    if base.gradients and other.gradients:
+        return both[:, _counted(_aligned(base, other, "gradients")).astype(bool)]
+    return both
+
+
+def _has_grossly_other_updates(base: Fingerprint, other: Fingerprint) -> bool:
+    sizes = np.linalg.norm(_updates(base, other), axis=1) if base.updates else np.zeros(2)
+    return bool(sizes.max() > _GROSS_FACTOR * sizes.min())
+
+
 def _drifts(base: Fingerprint, other: Fingerprint) -> Iterator[tuple[Quantity, float]]:
     if base.losses and len(base.losses) == len(other.losses):
         yield "losses", _drift(np.array(base.losses), np.array(other.losses))
     if base.buffers and len(base.buffers) == len(other.buffers):
         yield "running statistics", _drift(np.array(base.buffers), np.array(other.buffers))
     if base.updates:
-        ours, theirs = np.hstack(_aligned(base, other, "updates"))
         if base.gradients and other.gradients:
-            gradients = _aligned(base, other, "gradients")
-            yield "gradients", _drift(*np.hstack(gradients))
-            ours, theirs = np.array([ours, theirs])[:, _counted(gradients).astype(bool)]
+            yield "gradients", _drift(*np.hstack(_aligned(base, other, "gradients")))
+        ours, theirs = _updates(base, other)
         yield "updates", _drift(ours, theirs)
         yield "size of the updates", _drift(*(np.array([np.linalg.norm(each)]) for each in (ours, theirs)))
     elif base.outputs and list(map(len, base.outputs)) == list(map(len, other.outputs)):
@@ -130,8 +142,7 @@ def judge(base: Fingerprint, again: Fingerprint | None, other: Fingerprint) -> J
     rounding = {name: _ROUNDING[name][base.is_low_precision or other.is_low_precision] for name in drifts}
     limits = {name: max(rounding[name], _OWN_FACTOR * own.get(name, 0)) for name in drifts}
     worst = max(drifts, key=lambda name: drifts[name] / limits[name])
-    size = drifts.get("size of the updates", 0)
-    is_gross = np.isinf(drifts[worst]) or not 1 / _GROSS_FACTOR < 1 + size < _GROSS_FACTOR or size == 1
+    is_gross = np.isinf(drifts[worst]) or _has_grossly_other_updates(base, other)
     if any(own.get(name, 0) > _REPEATS_FACTOR * rounding[name] for name in drifts):
         obstacle = "does not repeat"
     elif drifts[worst] <= limits[worst]:

@@ -21,8 +21,12 @@ def outcome_of(error: BaseException, point: Point) -> Outcome:
         text += "\nIf that module is compiled or generated, install each version in an environment, and use python=..."
     if _lacks_dtype(error, point):
         return Outcome("skipped", Reason("dtype", f"torch lacks this dtype here: {text}"))
-    is_memory = isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(f"{type(error).__name__}: {error}")
-    return Outcome("failed", Reason("out_of_memory" if is_memory else "error", text))
+    return Outcome("failed", Reason("out_of_memory" if is_out_of_memory(error) else "error", text))
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only torch's GPU allocator has a class for that. The CPU's, cuBLAS and the driver raise a RuntimeError."""
+    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(f"{type(error).__name__}: {error}"))
 
 
 def _lacks_dtype(error: BaseException, point: Point) -> bool:
