@@ -19,7 +19,7 @@ from gpuexp.model.trial import LineRun, Loader, ModelCall
 HEAD = "import gc, os, torch, transformers\nimport lightning as L\nfrom torch import nn, optim\n"
 AMPERE, VOLTA = (8, 6), (7, 0)
 CALL = ModelCall("a.py:6", 0, {"a.py:6": ["net"]}, True, 100, True, True, True, is_differentiated=True)
-LOADER = Loader("a.py:4", 0, 0, False, False, False)
+LOADER = Loader("a.py:4", 0, 0, False, False, False, is_settled=True)
 LOOP = "net = Net()\nfor x in data:\n    y = net(x)\n"
 
 
@@ -106,6 +106,7 @@ CASES = [
         "def f():\n    # next\n    gc.collect()\n    if x: gc.collect()\ndef later(): gc.collect()\n",
         "def f():\n    # next\n    if x: pass\ndef later(): gc.collect()\n",
     ),
+    ("no_collect", ran(4, count=2), "del a; gc.collect()  # free\n", "del a  # free\n"),
     ("threads_to_cores", on(threads=64), "f()\n", "torch.set_num_threads(4)\nf()\n"),
     (
         "one_thread",
@@ -117,11 +118,17 @@ CASES = [
     (
         "more_workers",
         WAITS | {"loaders": [LOADER]},
+        "DataLoader(a)\n",
+        "DataLoader(a, num_workers=3)\n",
+    ),
+    (
+        "more_persistent_workers",
+        WAITS | {"loaders": [LOADER]},
         "DataLoader(a, 8)\nDataLoader(b)\n",
         "DataLoader(a, 8, num_workers=3, persistent_workers=True)\nDataLoader(b)\n",
     ),
     (
-        "more_workers",
+        "more_persistent_workers",
         WAITS | {"loaders": [LOADER]},
         "transformers.TrainingArguments()\n",
         "transformers.TrainingArguments(dataloader_num_workers=3, dataloader_persistent_workers=True)\n",
@@ -224,6 +231,19 @@ def test_every_edit_has_a_case():
         ("tf32 bfloat16 float16 cudnn_search_on", CONV | {"calls": [CALL], "capability": None}, LOOP),
         ("more_workers", WAITS | {"loaders": [replace(LOADER, is_iterable=True)]}, "DataLoader(a)\n"),
         ("more_workers", {"loaders": [LOADER]}, "DataLoader(a)\n"),
+        *(
+            (
+                "more_persistent_workers persistent_workers",
+                WAITS | {"loaders": [loader]},
+                f"b = DataLoader(a)\n{text}",
+            )
+            for loader, text in [
+                (replace(BUSY, is_settled=False), ""),
+                (replace(BUSY, is_settled=None), ""),
+                (BUSY, "for e in range(99):\n    a.set_epoch(e)\n"),
+                (BUSY, "for e in range(99):\n    if e == 90: b.dataset.mosaic = False\n"),
+            ]
+        ),
         ("cudnn_search_on", CONV | {"has_new_shapes": True}, LOOP),
         ("no_gradients", {"calls": [CALL]}, LOOP),
         (
@@ -308,6 +328,13 @@ def test_a_model_is_edited_in_the_file_that_made_it(work):
     project = Project(["a.py", "engine.py"], "a.py")
     after = contents(project, edits_for(project, Evidence(calls=[call])))
     assert after["a.py"] == b"import engine\nnet = Net()\nnet.compile()\nengine.train(net)\n"
+
+
+def test_gradients_stay_in_a_helper_that_has_another_caller(work):
+    text = "def predict(x):\n    return net(x)\npredict(a)\npredict(b).backward()\n"
+    call = replace(CALL, where="a.py:5", names={"a.py:5": ["net"], "a.py:6": []}, is_differentiated=False)
+    after = text.replace("\npredict(a)", "\nwith torch.no_grad():\n    predict(a)")
+    assert edited(text, "no_gradients", calls=[call]) == after
 
 
 def test_edits_to_one_line_combine(work):

@@ -74,7 +74,30 @@ def test_ctrl_c_gives_what_it_has(work):
 def test_without_an_edit_it_gives_the_line_the_most_to_gain_and_the_command(work):
     text = "import time, torch\nmodel = torch.nn.ReLU()\nfor _ in range(40):\n    model(torch.ones(2))\n    time.sleep(0.01)\n"
     work.write("serve.py", text)
-    printed = plain(work.cli("tune", "out=run", "serve.py").stdout)
-    assert "None of the edits" in printed and "serve.py:5 takes" in printed and "at most" in printed
-    assert "gpuexp program=serve.py,serve_new.py" in printed
+    printed = plain(lines := work.cli("tune", "out=run", "serve.py").stdout)
+    assert "None of the edits" in printed and "serve.py:5 takes" in printed and "all of this cost" in printed
+    assert "gpuexp program=serve.py,serve_new.py\n" in lines
     assert not (work.path / "run/tune.patch").exists()
+
+
+def test_the_census_sees_which_datasets_change_between_epochs(work):
+    text = """
+        import numpy, torch
+        from torch.utils.data import DataLoader, Subset
+        from gpuexp.trial.census import Census
+        from gpuexp.model.trial import TrialFacts
+        class Set:
+            def __init__(self): self.noise, self.order, self.x, self.steps = 1.0, numpy.arange(9), torch.ones(9), [Step()]
+        class Step:
+            def __init__(self): self.size = 8
+        changes = "pass", "data.noise /= 2", "data.order[0] = 5", "data.x.mul_(2)", "data.steps[0].size = 16"
+        for change in changes:
+            census, data = Census(), Set()
+            census.see_loader(loader := DataLoader(Subset(data, [0, 1])))
+            exec(change)
+            census.see_loader(loader)
+            census.complete(facts := TrialFacts())
+            print(facts.loaders[0].is_settled)
+        """
+    work.write("a.py", text)
+    assert work.python("a.py").stdout.split() == ["True"] + ["False"] * 4

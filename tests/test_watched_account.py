@@ -217,3 +217,11 @@ def test_on_a_gpu_the_line_that_launches_is_blamed_and_the_timer_that_waits_misl
     assert (loop.cause, loop.where) == ("extra_work", line_of(ON_A_GPU, "loop")) and loop.kernel
     assert (timer.cause, timer.where) == ("misleading_timer", line_of(ON_A_GPU, "start"))
     assert line_of(ON_A_GPU, "loop") in plain(timer.evidence) and run.output == "True\n"
+
+
+def test_inputs_that_grow_are_no_finding_without_a_trace(work):
+    text = (
+        "import torch\nmodel = torch.nn.Linear(8, 8)\nfor n in range(50, 90):\n    model(torch.ones(n, 8))\n"
+    )
+    run = watched(work, text, "trace=off")
+    assert "It ran 40 steps" in run.printed and "no_cache" not in run.printed

@@ -1,5 +1,6 @@
 """Edits to how batches are loaded and reach the GPU."""
 
+import re
 from collections.abc import Iterator
 
 import libcst as cst
@@ -7,12 +8,13 @@ import libcst as cst
 from gpuexp.edits import rewrites
 from gpuexp.edits.evidence import Evidence
 from gpuexp.edits.remedy import LEAST_SHARE, remedy, training_arguments
-from gpuexp.edits.source import Change, Project
+from gpuexp.edits.source import Change, File, Project
 from gpuexp.model.trial import Loader
 
 _MOST_WORKERS = 8
 _STALE = (
-    "Workers keep their copy of the dataset, so they miss changes that the script makes to it between epochs."
+    "Workers now keep their copy of the dataset between epochs. The script did not change that while it was watched. "
+    "Check that it does not later on."
 )
 
 
@@ -34,20 +36,52 @@ def _waits(seen: Evidence) -> bool:
     return "data_wait" in seen.causes or seen.parts.get("data", 0) > LEAST_SHARE
 
 
-@remedy("load batches in more workers", price=_STALE, choice="workers")
+def _is_changed_in_a_loop(file: File, loader: cst.Call) -> bool:
+    """Whether a loop sets an attribute of its dataset, or calls a method of that for its effect."""
+    names = [re.escape(file.code(each.value)) for each in loader.args[:1]] + [r".*\.dataset"]
+    change = re.compile(rf"({'|'.join(names)})\.[\w.]+(\(|\[.*\] ?=| ?[-+*/]?=)")
+    return any(
+        change.match(file.code(node))
+        and any(isinstance(each, cst.For | cst.While) for each in file.parents(node))
+        for node in file.nodes
+        if isinstance(node, cst.BaseSmallStatement)
+    )
+
+
+def _may_persist(project: Project, loaders: list[Loader]) -> list[Loader]:
+    """Workers that outlast an epoch would go on with the old dataset, if the script changes it."""
+    return [
+        each
+        for each in loaders
+        if each.is_settled and not any(_is_changed_in_a_loop(*made) for made in _made(project, [each]))
+    ]
+
+
+def _short_of_workers(seen: Evidence) -> tuple[list[Loader], int]:
+    """With the number that they could have. Each worker would repeat all of an iterable dataset."""
+    count = min(_MOST_WORKERS, seen.cores - seen.on_gpu) * (_waits(seen) and seen.cores > 1)
+    return [each for each in seen.loaders if each.workers < count and not each.is_iterable], count
+
+
+@remedy("load batches in more workers", choice="workers")
 def more_workers(project: Project, seen: Evidence) -> Iterator[Change]:
-    """Each worker would repeat all of an iterable dataset."""
-    count = min(_MOST_WORKERS, seen.cores - seen.on_gpu)
-    if _waits(seen) and seen.cores > 1:
-        loaders = [each for each in seen.loaders if each.workers < count and not each.is_iterable]
-        yield from _set(project, loaders, num_workers=count, persistent_workers=True)
+    loaders, count = _short_of_workers(seen)
+    yield from _set(project, loaders, num_workers=count)
+
+
+@remedy("use more workers and keep them", price=_STALE, choice="workers")
+def more_persistent_workers(project: Project, seen: Evidence) -> Iterator[Change]:
+    loaders, _ = _short_of_workers(seen)
+    if settled := _may_persist(project, [each for each in loaders if not each.is_persistent]):
+        yield from more_workers(project, seen)
+        yield from _set(project, settled, persistent_workers=True)
 
 
 @remedy("keep workers between epochs", price=_STALE, choice="workers")
 def persistent_workers(project: Project, seen: Evidence) -> Iterator[Change]:
     if _waits(seen):
         loaders = [each for each in seen.loaders if each.workers and not each.is_persistent]
-        yield from _set(project, loaders, persistent_workers=True)
+        yield from _set(project, _may_persist(project, loaders), persistent_workers=True)
 
 
 @remedy("load batches without workers", choice="workers")

@@ -7,7 +7,7 @@ import libcst as cst
 
 from gpuexp.edits import rewrites
 from gpuexp.edits.evidence import Evidence
-from gpuexp.edits.origins import assigned_names, made_at
+from gpuexp.edits.origins import assigned_names, made_at, unshared_caller
 from gpuexp.edits.remedy import LEAST_SHARE, calls_seen, lightning_trainers, remedy, training_arguments
 from gpuexp.edits.rewrites import argument, calls, given_keywords, with_keywords
 from gpuexp.edits.source import Change, File, Project
@@ -49,8 +49,11 @@ def no_gradients(project: Project, seen: Evidence) -> Iterator[Change]:
         or not each.is_training
         or not (seen.trains and (each.untrained != [""] or _may_train_more_later(project)))
     ]
-    for file, call in _calls_of(project, unused):
-        yield from rewrites.inside(file, file.statement(call), "torch.no_grad()")
+    # A helper may have another caller, which has not run yet and needs its gradients.
+    may_need_them = not seen.has_ended and calls(project, r".*\.(backward|grad)")
+    for (file, call), model in _calls_of(project, unused).items():
+        if place := unshared_caller(project, model) if may_need_them else (file, file.statement(call)):
+            yield from rewrites.inside(*place, "torch.no_grad()")
 
 
 @remedy("freeze untrained modules", price=_ONLY_SO_FAR)

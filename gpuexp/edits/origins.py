@@ -1,10 +1,10 @@
-"""Finds the statement that made the model which a program was seen to call."""
+"""From a call of a model that was seen: the statement that made the model, and one that leads to this call alone."""
 
 from collections.abc import Iterator
 
 import libcst as cst
 
-from gpuexp.edits.rewrites import is_at
+from gpuexp.edits.rewrites import calls, is_at
 from gpuexp.edits.source import File, Project
 from gpuexp.model.trial import ModelCall
 
@@ -67,11 +67,11 @@ def _elsewhere(file: File, running: cst.CSTNode, names: list[str]) -> list[Origi
     ]
 
 
-def made_at(project: Project, model: ModelCall) -> Origin | None:
-    """The last assignment that has run by the time of the call. The outermost function comes first: it runs least often."""
-    stack = [
+def _stack(project: Project, model: ModelCall) -> list[tuple[File, cst.BaseStatement, list[str]]]:
+    """The statements that were running, the innermost first, and the model's names at each."""
+    return [
         (file, statements[-1], names)
-        for where, names in reversed(model.names.items())
+        for where, names in model.names.items()
         for file in project.files
         if (
             statements := [
@@ -81,5 +81,19 @@ def made_at(project: Project, model: ModelCall) -> Origin | None:
             ]
         )
     ]
+
+
+def unshared_caller(project: Project, model: ModelCall) -> tuple[File, cst.BaseStatement] | None:
+    """The innermost running statement whose function is called from one place at most."""
+    for file, statement, _ in _stack(project, model):
+        scope = _scope(file, statement)
+        if not isinstance(scope, cst.FunctionDef) or len(calls(project, rf"(.*\.)?{scope.name.value}")) < 2:
+            return file, statement
+    return None
+
+
+def made_at(project: Project, model: ModelCall) -> Origin | None:
+    """The last assignment that has run by the time of the call. The outermost function comes first: it runs least often."""
+    stack = _stack(project, model)[::-1]
     found = (search(*each) for search in (_earlier, _elsewhere) for each in stack)
     return next((each[-1] for each in found if each), None)

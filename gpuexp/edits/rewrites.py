@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
-from gpuexp.edits.source import Change, File, Project, Statements
+from gpuexp.edits.source import GONE, Change, File, Project, Statements
 
 Call = tuple[File, cst.Call]
 _TIGHT_EQUAL = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
@@ -115,7 +115,7 @@ def removed(file: File, node: cst.CSTNode) -> Iterator[Change]:
     if small is node or isinstance(small, cst.Expr):
         line = next(file.parents(small))
         is_alone = isinstance(line, cst.SimpleStatementLine) and len(line.body) == 1
-        yield Change(file, line, lambda _: []) if is_alone else Change(file, small, lambda _: cst.Pass())
+        yield Change(file, line, lambda _: []) if is_alone else Change(file, small, lambda _: GONE)
 
 
 def after(file: File, statement: cst.BaseStatement, code: str) -> Change:

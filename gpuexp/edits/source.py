@@ -19,6 +19,8 @@ Node = TypeVar("Node", bound=cst.CSTNode)
 Statements = list[cst.BaseStatement]
 # Each file's bytes, by its path from the working folder.
 Contents = dict[str, bytes]
+# Takes the place of a statement that shares its line. It stays only if nothing else is left there.
+GONE = cst.Pass()
 
 
 class File:
@@ -87,6 +89,13 @@ class _Rewriter(cst.CSTTransformer):
     def on_leave(self, original_node: Any, updated_node: Any) -> Any:
         if isinstance(original_node, cst.Module | cst.IndentedBlock):
             return updated_node.with_changes(body=self._body(original_node.body, updated_node.body))
+        if (
+            isinstance(original_node, cst.SimpleStatementLine | cst.SimpleStatementSuite)
+            and GONE in updated_node.body
+        ):
+            *others, last = [each for each in updated_node.body if each is not GONE] or [GONE]
+            last = last.with_changes(semicolon=cst.MaybeSentinel.DEFAULT)
+            return updated_node.with_changes(body=[*others, last])
         is_statement = isinstance(original_node, cst.BaseStatement)
         return updated_node if is_statement else self._rewritten(original_node, updated_node)
 

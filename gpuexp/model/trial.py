@@ -139,6 +139,8 @@ class Loader:
     is_persistent: bool
     is_pinned: bool
     is_iterable: bool
+    # Whether its dataset was the same at the start of each epoch. None until a second has begun.
+    is_settled: bool | None = None
 
 
 @dataclass

@@ -86,7 +86,7 @@ def _(cost: Cost) -> Words:
     text = f"Its backward pass writes a gradient for {whole}, however few rows the step has read."
     if "Embedding" in (cost.top.outermost or ""):
         advice = "Pass sparse=True to the embedding. SGD, Adagrad and SparseAdam then update only those rows."
-        return Words(text, advice)
+        return Words(f"{text} Updating and clearing that gradient cost more on other lines.", advice)
     return Words(
         _joined(text, costs.work(cost)),
         "Index once for all of the rows, or take them with unbind() or split().",

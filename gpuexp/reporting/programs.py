@@ -26,7 +26,7 @@ from gpuexp.store.run import StoredRun
 _MOST_SAID, _LONGEST_NAME = 6, 60
 
 
-def results_text(judgement: Judgement) -> str:
+def results_text(judgement: Judgement, *, is_slower: bool = False) -> str:
     """Ends a sentence about speed."""
     match judgement.verdict:
         case "identical":
@@ -34,7 +34,9 @@ def results_text(judgement: Judgement) -> str:
         case "close":
             return ", with the same results, up to rounding."
         case "different":
-            return f", but its results are different: {judgement_text(judgement)}."
+            return (
+                f", {'and' if is_slower else 'but'} its results are different: {judgement_text(judgement)}."
+            )
     return f". The results cannot be compared, since {judgement_text(judgement)}."
 
 
@@ -80,7 +82,11 @@ def _verdict(pair: Pair) -> str:
         speed = f"{other} is {change_against(pair.ratio.value, base)}{interval_text(pair)}"
     speed = "For each item, " * (pair.work_ratio != 1) + speed
     judgement = results.of_programs(pair.runs, pair.baseline, pair.candidate)
-    return speed + (results_text(judgement) if judgement else ".") + _of_unlike_steps(pair, judgement)
+    return (
+        speed
+        + (results_text(judgement, is_slower=pair.ratio.verdict == "slower") if judgement else ".")
+        + _of_unlike_steps(pair, judgement)
+    )
 
 
 def failures(run: StoredRun, names: list[str]) -> list[Block]:

@@ -24,7 +24,8 @@ def share_of(found: Survey, time_ns: float, finding: Finding) -> float:
     return min(1, time_ns / (found.figures.total_ns.get(whole) or 1))
 
 
-def _item(found: Survey, number: int, group: list[_Found]) -> Item:
+def described(found: Survey, group: list[_Found]) -> tuple[str, str, list[str]]:
+    """Its title, its evidence, and the lines to quote."""
     (claim, finding), is_file = group[0], found.run.is_trace_file
     wheres, lost_ns = [finding.where] if finding.where else [], sum(each.lost_ns for _, each in group)
     if isinstance(claim.symptom, Cost):
@@ -55,10 +56,13 @@ def _item(found: Survey, number: int, group: list[_Found]) -> Item:
             *others,
             sentences.reason_for(claim, None, has_line=bool(at)).text,
         ]
-    lines = [" ".join(filter(None, texts)), f"Cause: {finding.cause}", *findings.advice(finding.advice)]
-    return Item(
-        f"{number}. {title}", list(filter(None, lines)), [] if is_file else found.quoter.quoted(wheres)
-    )
+    return title, " ".join(filter(None, texts)), [] if is_file else wheres
+
+
+def _item(found: Survey, number: int, group: list[_Found]) -> Item:
+    (title, evidence, wheres), finding = described(found, group), group[0][1]
+    lines = [evidence, f"Cause: {finding.cause}", *findings.advice(finding.advice)]
+    return Item(f"{number}. {title}", list(filter(None, lines)), found.quoter.quoted(wheres))
 
 
 def grouped(found: Survey) -> list[list[_Found]]:

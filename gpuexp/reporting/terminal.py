@@ -1,5 +1,6 @@
 """Blocks as terminal text."""
 
+import re
 import textwrap
 from collections.abc import Iterable
 
@@ -10,6 +11,7 @@ from gpuexp.reporting.blocks import Block, Heading, Item, Note, Table, printable
 from gpuexp.reporting.columns import laid_out
 
 _PROSE_WIDTH = 110
+_ENDS_IN_A_COMMAND = re.compile(r"(.*?:) +((?:gpuexp|git) (?:(?!\. ).)*(?<![\w']\.))")
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -21,13 +23,15 @@ def plain(text: str, style: str = "") -> Text:
 
 
 def _wrapped(text: str, width: int, indent: str = "") -> str:
-    options = {
-        "initial_indent": indent,
-        "subsequent_indent": indent,
-        "break_long_words": False,
-        "break_on_hyphens": False,
-    }
-    return "\n".join(textwrap.fill(line, width, **options) for line in printable(text).split("\n"))  # type: ignore[arg-type]
+    """A command that ends a line is never broken, so that it can be pasted."""
+    fill = textwrap.TextWrapper(width, indent, indent, break_long_words=False, break_on_hyphens=False).fill
+
+    def wrapped(line: str) -> str:
+        if not (found := _ENDS_IN_A_COMMAND.fullmatch(line)) or fill(line).endswith(f" {found[2]}"):
+            return fill(line)
+        return f"{fill(found[1])}\n{indent}  {found[2]}"
+
+    return "\n".join(map(wrapped, printable(text).split("\n")))
 
 
 def render(blocks: Iterable[Block], width: int) -> Text:

@@ -56,10 +56,13 @@ def _best(run: StoredRun, tuning: Tuning, effect: Effect) -> list[Block]:
     base, other = effect.pair.baseline, effect.pair.candidate
     before_ns = effect.pair.times_ns[0]
     after_ns = before_ns / effect.speed
+    memory = f"peak memory from {bytes_text(base.peak_bytes)} to {bytes_text(other.peak_bytes)}, "
+    is_same = aspects_of([effect.pair])[effect.pair].memory_verdict in ("same", None)
     figures = (
         f"{_unit(run).capitalize()} goes from {time_text(before_ns)} to {time_text(after_ns)}, "
-        f"peak memory from {bytes_text(base.peak_bytes)} to {bytes_text(other.peak_bytes)}, "
-        f"and start-up from {time_text(base.startup_ns)} to {time_text(other.startup_ns)}."
+        f"{memory * (not is_same)}and start-up from {time_text(base.startup_ns)} to {time_text(other.startup_ns)}."
+        + f" Peak memory stays at about {bytes_text(other.peak_bytes)}."
+        * bool(is_same and other.peak_bytes)
     )
     blocks: list[Block] = [
         Note(_gain(run, kept, effect) + programs.results_text(effect.results)),
@@ -113,14 +116,14 @@ def _lead(run: StoredRun, tuning: Tuning, speed: float) -> list[Block]:
     file, line = line_of(lead.where)
     if command.is_module or (line and file != command.target.removeprefix("./")):
         judge = f"gpuexp program={shlex.quote(tuning.command)} rev=HEAD,."
-        judge = f"Commit, rewrite it, and judge that with:  {judge}"
+        judge = f"Commit it to git, rewrite it, and judge that with:  {judge}"
     else:
         copy = shlex.join([f"{command.target.removesuffix('.py')}_new.py", *command.arguments])
         judge = f"Rewrite it in a copy, and judge that with:  gpuexp program={shlex.quote(f'{tuning.command},{copy}')}"
     lines = [lead.evidence, f"Cause: {lead.cause}", *findings.advice(lead.advice), judge]
     return [
         Item(
-            f"A rewrite of {lead.where} could make the original at most {factor_text(most)} times as fast.",
+            f"A rewrite that saved all of this cost at {lead.where} would make the original {factor_text(most)} times as fast.",
             lines,
         )
     ]
@@ -208,7 +211,7 @@ def table(run: StoredRun, tuning: Tuning) -> list[Block]:
     ]
     return [
         *[Table(["edit", "line", "speed", "memory", "results"], rows, optional=("memory",))] * bool(rows),
-        *[Note("Each speed is that of one edit alone. Together they can gain more than their product.")]
+        *[Note("Each speed is that of one edit alone.")]
         * (tuning.best is not None and sum(each.fate == "kept" for each in tuning.edits) > 1),
         *reasons,
         *(

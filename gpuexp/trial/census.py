@@ -2,19 +2,21 @@
 
 import functools
 import gc
+import itertools
 import sys
 import weakref
-from collections.abc import Callable, Iterator
-from types import FrameType
+from collections.abc import Callable, Hashable, Iterator
+from types import FrameType, ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from gpuexp.model.trial import LineRun, Loader, ModelCall, TrialFacts
 from gpuexp.worker.places import Owner, file_of, users_frames, users_line
 
-_MOST_CALLS, _MOST_SHAPES = 32, 1000
+_MOST_CALLS, _MOST_SHAPES, _MOST_OBJECTS, _MOST_ITEMS = 32, 1000, 1000, 32
 # An edit to a call of these could do harm in a part of the program that no trial reaches.
 _NOTED = (
     (torch.optim.Optimizer, "__init__"),
@@ -47,12 +49,30 @@ def _untrained(module: torch.nn.Module, trained: set[int], path: str = "") -> It
             yield from _untrained(child, trained, f"{path}.{name}".lstrip("."))
 
 
+def _state_of(loader: Any) -> int:
+    """A digest of what its workers get a copy of, as far as a quick look goes."""
+    found, waiting = list[Hashable](), [loader.dataset, loader.collate_fn]
+    for each in itertools.islice(waiting, _MOST_OBJECTS):
+        if isinstance(each, int | float | str):
+            found.append(repr(each)[:100])
+        elif isinstance(each, np.ndarray):
+            found.append((id(each), each.flat[:_MOST_ITEMS].tobytes()))
+        elif isinstance(each, torch.Tensor):
+            found.append((id(each), each.is_inference() or each._version))
+        elif not isinstance(each, ModuleType):
+            inner = each if isinstance(each, list | tuple | set | dict) else getattr(each, "__dict__", {})
+            found.append((id(each), len(inner)))
+            waiting += itertools.islice(inner.values() if isinstance(inner, dict) else inner, _MOST_ITEMS)
+    return hash(tuple(found))
+
+
 class Census:
     def __init__(self) -> None:
         self._step = 0
         self.optimizers: set[torch.optim.Optimizer] = set()
         self._calls: dict[tuple[int, str], tuple[ModelCall, weakref.ref[torch.nn.Module]]] = {}
         self._loaders: dict[str, Loader] = {}
+        self._states: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._shapes: set[tuple[int, ...]] = set()
         self._made_at: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
@@ -91,7 +111,10 @@ class Census:
             isinstance(loader.dataset, IterableDataset),
         )
         where = self._made_at.get(loader, "")
-        self._loaders.setdefault(where, Loader(where, self._step, *facts))
+        seen, state = self._loaders.setdefault(where, Loader(where, self._step, *facts)), _state_of(loader)
+        if loader in self._states:
+            seen.is_settled = seen.is_settled is not False and state == self._states[loader]
+        self._states[loader] = state
 
     def see_call(
         self,

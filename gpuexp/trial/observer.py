@@ -141,7 +141,9 @@ class Observer:
             )
         if self.is_on and (first := next(_tensors(arguments), None)) is not None and not first.is_nested:
             key = has_gradients, id(module)
-            self._rows[key] = self._rows.get(key, 0) + (len(first) if first.ndim > 1 else 1)
+            # A vector of floats is one item's features, and one of integers is a batch of ids.
+            is_batch = first.ndim > first.is_floating_point()
+            self._rows[key] = self._rows.get(key, 0) + (len(first) if is_batch else 1)
         found = self.fingerprint
         if not self.is_on or len(found.outputs) >= _MOST_CALLS:
             return

@@ -47,6 +47,7 @@ _OFFLINE = {
     "CLEARML_OFFLINE_MODE": "1",
     "SWANLAB_MODE": "offline",
 }
+_LONGEST_ERROR = 300
 _DENIED = re.compile(r"Read-only file system|Permission denied|File .* cannot be opened|open file failed")
 
 
@@ -157,9 +158,8 @@ def _failure(error: BaseException) -> Reason | None:
     at = f" at {file_of(own[-1].filename)[1]}:{own[-1].lineno}" if own else ""
     lines = "".join(traceback.format_exception_only(error)).strip().splitlines()
     # A loader's worker passes its whole traceback on as the message.
-    text = anonymous(
-        lines[-1 if "Original Traceback" in str(error) or isinstance(error, SyntaxError) else 0]
-    )[:400]
+    text = anonymous(lines[-1 if "Original Traceback" in str(error) or isinstance(error, SyntaxError) else 0])
+    text = text[:_LONGEST_ERROR] + "…" * (len(text) > _LONGEST_ERROR)
     if failures.is_out_of_memory(error):
         return Reason("out_of_memory", f"the program ran out of memory{at}")
     if getattr(error, "errno", None) == errno.EROFS or _DENIED.search(str(error)):

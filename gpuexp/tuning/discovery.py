@@ -49,7 +49,8 @@ def _lead(found: Survey, step: Step | None) -> Lead | None:
             and first.cause != "unexplained"
         ):
             share = ranking.share_of(found, sum(each.lost_ns for _, each in group), first)
-            return Lead(where, first.cause, share, first.evidence, first.advice)
+            evidence = " ".join(ranking.described(found, group)[:2]).strip()
+            return Lead(where, first.cause, share, evidence, first.advice)
     return None
 
 

@@ -168,6 +168,7 @@ DRIFT = Cause(
     "drift",
     Basis.NONE,
     "The time changes for good as the calls go on, and no counter changes with it.",
-    "Look for a list, a cache or hooks that grow with each call.",
+    "If it rises, look for a list, a cache or hooks that grow with each call. "
+    "If it falls, look for a cache that fills, or other load that has ended.",
     drift=lambda series, drift: Support(drift.excess_ns),
 )

@@ -93,7 +93,7 @@ UNUSED_GRADIENTS = Cause(
     "unused_gradients",
     Basis.STATE,
     "The backward pass computes gradients for parameters that no optimizer has.",
-    "Call requires_grad_(False) on that module, or run it under torch.no_grad().",
+    "Call requires_grad_(False) on that module, or run it under torch.no_grad(). If it is trained later on, undo that then.",
     "computing gradients that no optimizer uses",
     cost=lambda cost: is_backward(cost.top) and cost.top.module in cost.step.program.untrained,
     is_one_finding=True,

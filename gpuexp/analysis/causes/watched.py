@@ -130,7 +130,7 @@ def _redoes_its_prefix(series: Series) -> Support | None:
     """Most steps get the last one's input and a little more, nothing is trained, and the products cover all of it."""
     sizes = stats.known(series.at(Sample.input_numel, series.steady))
     rows = series.account.steady if series.account else []
-    if len(sizes) < _MEMORY_READINGS or any(map(is_backward, rows)):
+    if len(sizes) < _MEMORY_READINGS or not rows or any(map(is_backward, rows)):
         return None
     growth, size = stats.median(np.diff(sizes)), stats.median(sizes)
     if not 0 < growth < _PREFIX_GROWTH * size or np.mean(np.diff(sizes) == growth) < _GROWING_STEPS_SHARE:
