@@ -6,7 +6,7 @@ It expects `Layer` in layer.py, in a git repository whose main branch has the ve
 import gpuexp
 
 
-def test_the_layer_is_no_slower_and_needs_no_more_memory_than_on_main(tmp_path):
+def test_a_call_is_no_slower_and_needs_no_more_memory_than_on_main(tmp_path):
     run = gpuexp.run(
         [
             "setup=from layer import Layer; layer = Layer().to(device)",

@@ -59,6 +59,13 @@ def test_memory_is_judged_without_a_trace_and_is_news_where_the_time_is_not(work
     work.cli("compare", "run", "--by", "variant=two", "--fail-on", "memory")
 
 
+def test_memory_that_only_some_calls_need_is_found(work):
+    variants = {"old": {"stmt": "torch.empty(8)"}, "new": {"stmt": "torch.empty(8 if i % 50 else 2**22)"}}
+    run = work.sweep(json.dumps({"variants": variants}), "processes=1", "samples=120", "trace=off")
+    assert gpuexp.compare(run, by="variant")[0].memory_verdict == "more"
+    work.cli("compare", "run", "--by", "variant", "--fail-on", "tail,memory", status=3)
+
+
 def test_a_gate_says_what_its_status_does(work):
     stages = {"old": {"first": "torch.empty(2**18).sum()"}, "new": {"first": "torch.empty(2**21).sum()"}}
     variants = {

@@ -148,10 +148,36 @@ def test_the_order_of_parameters_and_a_sparse_gradient_change_nothing_and_a_far_
     assert found["sparse"].peak_bytes < found["sparse"].baseline_peak_bytes - 50 * 2**20
 
 
+def test_one_backward_pass_at_the_end_leaves_the_evaluation_as_the_steps(work):
+    text = "import torch\nmodel = torch.nn.Linear(4, 4)\nfor n in range(40):\n    y = model(torch.ones(2, 4)) \ny.sum().backward()\n"
+    work.write("a.py", text)
+    work.write("b.py", text.replace("ones(2, 4)", "ones(2, 4) + (n == 1)"))
+    run = work.run("program=a.py,b.py", *BRIEF)
+    assert gpuexp.compare(run, by="program")[0].results == "different"
+
+
+def test_the_line_behind_a_difference_is_named_whether_it_costs_in_each_step_or_in_few(work):
+    lines = {"base": "pass", "fills": "torch.ones(2**23)", "naps": "step % 8 or time.sleep(0.0025)"}
+    for name, line in lines.items():
+        work.write(f"{name}.py", loop() + f"        {line}\n")
+    for name in ("fills", "naps"):
+        samples = f"samples={600 if name == 'naps' else 30}"
+        run = work.run(f"program=base.py,{name}.py", "processes=3", samples, "threads=1", out=name)
+        assert f"{name}.py loses that time at {name}.py:11." in plain(run.printed)
+
+
+def test_a_step_with_more_rows_gets_both_ratios_and_fails_no_gate_if_they_disagree(work):
+    work.write("small.py", loop(0.004))
+    work.write("large.py", loop(0.008).replace("ones(2, 4)", "ones(16, 4)"))
+    run = work.run("program=small.py,large.py", *BRIEF, "processes=3", "samples=10", "fail_on=slower")
+    assert "UNDECIDED" in run.printed
+    assert "16 rows of input against 2, and for each row it is" in plain(run.printed)
+
+
 def test_a_program_that_does_not_fit_is_named(work):
     work.write("a.py", "import sys, torch\ntorch.empty(2 ** int(sys.argv[1]))\n")
     run = work.run("program=a.py ${args.power}", "args.power=1,50", *BRIEF)
-    assert "args.power=50 does not fit in memory" in plain(run.printed)
+    assert "args.power=50 does not fit in memory" in plain(run.printed) and "Warning" not in run.printed
 
 
 def test_a_revision_keeps_its_links_and_its_empty_submodules(work, tmp_path):
@@ -321,6 +347,8 @@ def test_a_program_that_cannot_run_gets_its_own_error(work):
         (["program=a.py", "args.batch=2"], "Put ${args.batch} into its command"),
         (["program=a.py", "writable=absent"], "is not a folder"),
         (["stmt=x + 1,x * 0", "python=default,python3", "fail_on=results"], "needs a `reference`"),
+        (["program=a.py", "items=64,256"], "several amounts of work"),
+        (["program=a.py", "items=batch"], "write items='${args.batch}'"),
         (["op=sum", "writable=."], "needs program=SCRIPT"),
         (["tune", "absent.py"], "cannot open 'absent.py'"),
         (["tune", "shape=4", "a.py"], "The program's own arguments go behind its name"),

@@ -162,6 +162,8 @@ def _lacks(partner: Profile, claim: Claim) -> bool:
         return is_the_question and not may_be_luck and symptom.excess_ns > 2 * (partner.result.first_ns or 0)
     if cause.from_outside and result.threads == partner.result.threads:
         return False
+    if partner.result.wall_ns > result.wall_ns + symptom.excess_ns:  # its own calls are too long to show them
+        return False
     # They must come in every process, and be more of the difference than the ordinary calls are.
     least_ns = max(LEVEL_SHARE * result.wall_ns, result.wall_ns - partner.result.wall_ns)
     is_everywhere = symptom.processes >= max(result.processes, VERDICT_PROCESSES * may_be_luck)

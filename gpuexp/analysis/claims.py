@@ -1,10 +1,11 @@
 """Puts each symptom to every cause, and collects what they claim."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuexp.analysis import arbiter, blame
 from gpuexp.analysis.causes import CAUSES, history
@@ -36,6 +37,10 @@ _OWN_WORK_NS = 8_000_000
 _STRETCHED_FACTOR = 1.3
 # Spikes under a tenth of the longest are told apart where the rest are this much of the time: they blur a period.
 _LONG_SPIKES_SHARE = 0.75
+# Evidence is set aside if it covers under this share of what other evidence does.
+_TRIFLE_SHARE = 0.1
+# This many stack samples at one line speak for the slow steps of about that length which no sample has met.
+_AGREEING_STACKS = 3
 
 
 def profile_of(series: Series) -> Profile:
@@ -101,13 +106,25 @@ def _covered_ns(series: Series, cause: Cause, slow: Stalls) -> Floats:
     return np.minimum(covered_ns, excess_ns)
 
 
+def _lines_of(series: Series, slow: Stalls) -> NDArray[np.str_]:
+    """By their stack samples. Most stalls that are shorter than the time between two samples have none."""
+    lines = np.array([(each and each.where) or "" for each in series.stacks_at(slow.calls)])
+    line, count = Counter(lines[lines != ""].tolist()).most_common(1)[0] if (lines != "").any() else ("", 0)
+    if count >= _AGREEING_STACKS:
+        factors = slow.each_excess_ns / np.median(slow.each_excess_ns[lines == line])
+        is_alike = (factors > 1 / 2) & (factors < 2)
+        if count > ENOUGH * np.count_nonzero(lines[is_alike] != ""):
+            lines[is_alike & (lines == "")] = line
+    return lines
+
+
 def _of_stalls(series: Series, slow: Stalls) -> Iterator[Claim]:
     """Each slow call goes to one cause. A cause's calls are one claim, or in a whole program one for each line."""
     if not slow.count:
         return
     covered_ns = {cause: _covered_ns(series, cause, slow) for cause in CAUSES.values()}
     winners = arbiter.assign({cause: own / slow.each_excess_ns for cause, own in covered_ns.items()})
-    lines = np.array([(each and each.where) or "" for each in series.stacks_at(slow.calls)])
+    lines = _lines_of(series, slow)
     for cause, is_won in winners.items():
         by_line = series.is_watched and cause.basis not in (Basis.EVENT, Basis.TIME) and not cause.time_in
         for mask in [is_won & (lines == line) for line in np.unique(lines[is_won])] if by_line else [is_won]:
@@ -141,7 +158,9 @@ def _place_of(series: Series, cause: Cause, slow: Stalls) -> Entry | Place | Non
     )
     # A stack sample has the line that calls the backward pass, and a trace the forward line that is behind it.
     agrees = entry and (not place or place.where == entry.where or (series.is_watched and is_backward(entry)))
-    return entry if agrees else place
+    # In a sweep, only the very longest of some short stalls get a sample, and at their end.
+    is_untypical = not series.is_watched and sum(weights.values()) < _TRIFLE_SHARE * slow.lost_ns
+    return entry if agrees or (entry and is_untypical) else place
 
 
 def _typical_ns(series: Series, cause: Cause, calls: Indices) -> float:
@@ -242,6 +261,15 @@ def _without_symptoms_of(cause: Cause, found: Difference) -> Difference:
 def _extra_of(found: Difference, claim: Claim) -> Claim | None:
     """What the slower side has more of than the faster, of a cost in all its calls or in those after a pause."""
     cause, slow, fast = claim.cause, found.slow.result, found.fast.result
+    if (
+        claim.symptom.kind == "spikes" and slow.is_program
+    ):  # its time is that of a mean step, which holds them
+        lost_ns = (
+            claim.symptom.lost_ns / slow.n
+            - sum(each.symptom.lost_ns for each in _alike(found, claim)) / fast.n
+        )
+        is_enough = lost_ns >= ENOUGH * found.excess_ns
+        return replace(claim, covered_ns=min(lost_ns, found.excess_ns)) if is_enough else None
     if isinstance(claim.symptom, Stalls | Drift) or claim.symptom.kind == "unseen":
         return None
     # Code that blocks on both sides is not slower for that, and the rows say more of such causes.
@@ -266,6 +294,7 @@ def of_difference(found: Difference) -> Claim:
         for each in found.slow.claims
         if all(each.cause is not other.cause for other in claims)
     )
-    return arbiter.best([*claims, *filter(None, own)]) or Claim(
-        UNEXPLAINED, found, 0, place=found.accounts and top
-    )
+    claims += filter(None, own)
+    least_ns = _TRIFLE_SHARE * max((each.covered_ns for each in claims), default=0)
+    winner = arbiter.best([each for each in claims if each.covered_ns >= least_ns])
+    return winner or Claim(UNEXPLAINED, found, 0, place=found.accounts and top)

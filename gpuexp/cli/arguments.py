@@ -56,6 +56,12 @@ def _fraction(text: str) -> float:
         raise argparse.ArgumentTypeError(f"'{text}' is not a fraction like 0.05 or 5%") from None
 
 
+def _verdicts(text: str) -> list[str]:
+    if unknown := [each for each in text.split(",") if each not in FAILING_VERDICTS]:
+        raise argparse.ArgumentTypeError(f"'{unknown[0]}' is none of {', '.join(FAILING_VERDICTS)}")
+    return text.split(",")
+
+
 def _config_dir(parser: _Parser) -> None:
     parser.add_argument(
         "--config-dir",
@@ -143,10 +149,11 @@ def _command_parser(name: str) -> _Parser:
         )
         parser.add_argument(
             "--fail-on",
-            action="append",
+            action="extend",
             default=[],
-            choices=FAILING_VERDICTS,
-            help="exit with 3 on this verdict",
+            type=_verdicts,
+            metavar="VERDICT,...",
+            help=f"exit with 3 on these: {', '.join(FAILING_VERDICTS)}",
         )
     elif name == "report":
         parser.add_argument(

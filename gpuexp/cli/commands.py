@@ -171,7 +171,14 @@ def compare(arguments: Namespace) -> int:
 
 def report(arguments: Namespace) -> int:
     output = writing.write_report(load(*arguments.runs).stored, arguments.output, arguments.format)
-    terminal.show([Note(f"Wrote {output}")])
+    terminal.show(
+        [
+            Note(
+                f"Wrote {output}"
+                + ", a trace for Perfetto" * (output.suffix.lower() == ".json" and not arguments.format)
+            )
+        ]
+    )
     return DONE
 
 

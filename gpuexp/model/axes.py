@@ -38,6 +38,13 @@ class Axis(Generic[T]):
         return point.values.get(self.name, self.default)
 
 
+def _items(text: str) -> int:
+    try:
+        return quantities.count(1, 10**15)(text)
+    except BadInput as error:
+        raise BadInput(f"{error} To take it from an axis, write items='${{args.batch}}'.") from None
+
+
 def _fill(text: str) -> str:
     if text.strip().lower().endswith(".npy"):
         return text.strip()
@@ -107,7 +114,7 @@ class Axes:
     patch = Axis("patch", _patch, None, "A unified diff to apply to a copy of a program's files, or none.")
     items = Axis[int | None](
         "items",
-        quantities.count(1, 10**15),
+        _items,
         None,
         "The units of work in a call, such as ${args.batch}. For a program it is its batch size unless you give it.",
         "int64",

@@ -47,7 +47,7 @@ class Outcome:
     max_rel_error: float | None = None
     misses_reference: bool | None = None
     nan_share: float | None = None
-    # Of one more call, after the timed ones; and what its outermost operators had allocated at that peak.
+    # Of the largest among some calls after the timed ones; and what its outermost operators had allocated at that peak.
     peak_bytes: int | None = None
     peak_by_operator: dict[str, int] = field(default_factory=dict)
     # A CUDA graph's replay allocates nothing, whatever memory it uses, so such a call's peak is not known.

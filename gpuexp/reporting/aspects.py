@@ -81,9 +81,16 @@ def tail_reason(found: Aspects) -> str | None:
             or None
         )
     if found.pair.work_ratio != 1:
-        return "the 99th percentile is not compared between calls that do different amounts of work"
+        return "the 99th percentile is not compared between calls that do different amounts of work, so give both the same items"
     if (least := min(each.n // max(each.processes, 1) for each in sides)) < TAIL_CALLS:
-        return f"the 99th percentile needs {TAIL_CALLS} calls in each process and had {least:,}, so add samples={TAIL_CALLS}"
+        trials = (
+            run.outcomes_of(each)[0].trial
+            for run, each in zip(found.pair.runs, sides, strict=True)
+            if each.is_program
+        )
+        has_ended = any(each and each.has_ended for each in trials)
+        advice = "let the program run for more steps" if has_ended else f"add samples={TAIL_CALLS}"
+        return f"the 99th percentile needs {TAIL_CALLS} calls in each process and had {least:,}, so {advice}"
     return None
 
 
@@ -94,20 +101,14 @@ def _seems_changed(pair: Pair) -> bool:
 
 
 def changes(found: list[Aspects], findings: Sequence[Finding], *, but: Sequence[str] = ()) -> list[Block]:
-    """The worse ones first. A tail that only follows its median is not news."""
+    """The worse ones first."""
     whole = [each for each in found if each.pair.candidate.is_whole and each.pair.work_ratio == 1]
     memories = [
         each
         for each in whole
         if each.memory_verdict in ("more", "less") and not each.worse & {"memory"} & set(but)
     ]
-    tails = [
-        each
-        for each in whole
-        if each.tail_verdict in ("slower", "faster")
-        and each.tail_verdict != each.pair.verdict
-        and not each.worse & {"tail"} & set(but)
-    ]
+    tails = [each for each in whole if each.is_tail_news and not each.worse & {"tail"} & set(but)]
     texts = [
         memory_text(each)
         for each in sorted(memories, key=lambda each: -each.memory.value if each.memory else 0)[:_MOST_SAID]

@@ -124,9 +124,7 @@ def _along(result: Comparisons, most_rows: int | None, *, is_alone: bool) -> lis
 
 def _beside_the_time(result: Comparisons) -> list[Block]:
     """A tail's line takes a diagnosis of its run."""
-    changed = (
-        each for each in result.aspects if each.tail_verdict in {"slower", "faster"} - {each.pair.verdict}
-    )
+    changed = (each for each in result.aspects if each.is_tail_news)
     runs = {id(run): run for each in changed for run in each.pair.runs}
     findings = [each for run in runs.values() for each in survey(run).findings]
     return _results(result, different=False) + aspects.changes(result.aspects, findings)

@@ -48,12 +48,21 @@ def obstacles(pair: Pair, names: tuple[str, str]) -> list[str]:
     return texts
 
 
+def by_rows(pair: Pair) -> str | None:
+    if not pair.ratio_by_rows:
+        return None
+    rows = f"a step has {pair.candidate.call_items:,} rows of input against {pair.baseline.call_items:,}"
+    advice = "If a row is your unit of work, make the two variants in a sweep file, each with its own items"
+    return f"{rows}, and for each row it is {change_text(pair.ratio_by_rows)}. {advice}"
+
+
 def remarks(pair: Pair) -> list[str]:
     estimate = pair.ratio.estimate
     undecided = [_why_undecided(pair)] if pair.ratio.verdict == "inconclusive" else []
     undecided += ["they do different amounts of work, so the ratio is of the time for one item"] * (
         pair.work_ratio != 1
     )
+    undecided += filter(None, [by_rows(pair)])
     return undecided + [ONE_PROCESS] * estimate.of_rounds + [_WITHOUT_FAULTS] * estimate.without_faults
 
 
@@ -81,9 +90,10 @@ def _why_undecided(pair: Pair) -> str:
     )
     if needed <= _MOST_ADVISED_PROCESSES:
         return f"{known}; processes={needed} would probably decide it"
-    if margin > 0 and (ratio.low > 1 or ratio.high < 1):
-        return f"{known}: a real difference, but too near {threshold * 100:g}% to fall on either side, so move the threshold"
     wide = math.ceil(20 * max(ratio.high - 1, 1 - ratio.low)) / 20
+    if margin > 0 and (ratio.low > 1 or ratio.high < 1):
+        near = f"too near {threshold * 100:g}% to fall on either side"
+        return f"{known}: a real difference, but {near}. To allow it, set threshold={wide:.0%}"
     return f"{known}; the times vary too much to decide, so use a quieter machine, or threshold={wide:.0%}"
 
 

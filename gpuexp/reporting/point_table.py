@@ -128,7 +128,10 @@ def _measures(rows: list[Result], found: Figures) -> dict[str, Callable[[Result]
     measures["median"] = median("wall")
     measures["95% interval"] = interval
     measures["items/s"] = lambda row: rate_text(row.items_per_s)
-    measures |= {"p99": lambda row: time_text(row.wall_p99_ns), "first": lambda row: time_text(row.first_ns)}
+    measures |= {
+        "p99": lambda row: time_text(row.tail_ns or row.wall_p99_ns),
+        "first": lambda row: time_text(row.first_ns),
+    }
     measures |= {CLOCKS[clock].heading: median(clock) for clock in _OTHER_CLOCKS}
     if any(
         row.is_copy or row.bound == "link" or (row.bound != "compute" and (row.bytes or 0) >= 2**16)

@@ -9,7 +9,7 @@ from gpuexp.model import labels
 from gpuexp.model.result import Result
 from gpuexp.reporting import answer, findings, throughput
 from gpuexp.reporting.blocks import Block, Item, Note, Table, clipped
-from gpuexp.reporting.doubts import judgement_text
+from gpuexp.reporting.doubts import by_rows, judgement_text
 from gpuexp.reporting.sentences import reason_for
 from gpuexp.reporting.survey import Survey
 from gpuexp.reporting.words import (
@@ -68,8 +68,7 @@ def _of_unlike_steps(pair: Pair, judgement: Judgement | None) -> str:
         return ""
     if "call" in (base.items_from, other.items_from):
         return " A step is one call of the model, and an item a row of its input. If that is wrong, set step or items."
-    is_unlike = pair.work_ratio == 1 and base.call_items != other.call_items
-    return " Their steps may not be the same work. To compare them for each item, set items." * is_unlike
+    return f" But {rows}." if (rows := by_rows(pair)) else ""
 
 
 def _verdict(pair: Pair) -> str:
@@ -150,7 +149,9 @@ def opening(found: Survey) -> list[Block]:
             else ""
         )
         blocks.append(Note(f"{name_of(only, names)} takes {time_text(only.wall_ns)}{interval}."))
-    for each in [each for each in found.diagnosis.conclusions if each.rank == "difference"][:1]:
+    slower = {pair.slow.key for pair in pairs}
+    losses = (each for each in found.diagnosis.conclusions if each.claim.result.key in slower)
+    for each in [each for each in losses if each.rank == "difference"][:1]:
         where = each.claim.place and each.claim.place.where
         title = f"{name_of(each.claim.result, names)} loses that time " + (
             f"at {where}." if where else "at no known line."
@@ -159,7 +160,11 @@ def opening(found: Survey) -> list[Block]:
             Item(title, [reason_for(each.claim, each.difference).text, f"Cause: {each.claim.cause.name}"])
         )
     for first in run.measured[:1]:
-        blocks += [*compared(run, first) * bool(pairs), Note(coverage(run, first))]
+        judgements = (results.of_programs(each.runs, each.baseline, each.candidate) for each in pairs)
+        blocks += [
+            *compared(run, first) * any(each and each.verdict for each in judgements),
+            Note(coverage(run, first)),
+        ]
     return blocks
 
 
@@ -170,7 +175,7 @@ def table(found: Survey) -> list[Block]:
             name_of(each, names),
             time_text(each.wall_ns),
             rate_text(each.items_per_s),
-            time_text(each.wall_p99_ns),
+            time_text(each.tail_ns or each.wall_p99_ns),
             bytes_text(each.peak_bytes),
             time_text(each.startup_ns or None),
         ]

@@ -31,6 +31,7 @@ class Attempt:
         # Whether a worker had to go without others, or run again without them, for lack of memory or for a lock.
         self.was_crowded = False
         self._hopeless = {index for index, outcome in task.known.items() if _may_do_better_alone(outcome)}
+        self._failed_in_turns: set[int] = set()
         self._suspects: set[int | None] = set()
         self._leaks = any(outcome.leaks for outcome in task.known.values())
         # The workers still to come: those that may take turns with others, and those that must run alone.
@@ -70,8 +71,9 @@ class Attempt:
         for index, outcome in measured.outcomes.items():
             if is_shared and index not in self._hopeless and _may_do_better_alone(outcome):
                 self.alone += self._jobs([[index]])
-                self.was_crowded |= took_turns and outcome.status == "failed"
+                self._failed_in_turns |= {index} if took_turns and outcome.status == "failed" else set()
             else:
+                self.was_crowded |= index in self._failed_in_turns and outcome.status == "ok"
                 outcome.leaks = self._leaks
                 result.outcomes[index], result.calls[index] = outcome, measured.calls.get(index, {})
 

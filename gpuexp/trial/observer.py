@@ -19,7 +19,7 @@ from gpuexp.model.trial import Fingerprint
 from gpuexp.trial.census import Census
 
 # Rounding differences grow from step to step, so only so many count.
-_STEPS = 4
+STEPS = 4
 _MOST_CALLS, _CALL_ELEMENTS, _WEIGHT_ELEMENTS, _LEAST_ELEMENTS = 32, 64, 2048, 4
 # A prime, so that the elements do not all lie in one row or column.
 _STRIDE = 1_000_003
@@ -212,7 +212,7 @@ class Observer:
             self._rows.clear()
         if self.is_on and ended == 1:
             self._first_random_state = _torch_random_state()
-        if self.is_on and ended >= _STEPS:
+        if self.is_on and ended >= STEPS:
             self.finish(ended)
 
     def finish(self, steps: int) -> None:

@@ -1,6 +1,7 @@
 """Watches a program under test: lets it warm up, pauses it between its turns, and ends it when it has given enough steps."""
 
 import contextlib
+import copy
 import linecache
 import math
 import re
@@ -19,8 +20,9 @@ from gpuexp.model.wire import Heartbeat
 from gpuexp.system.clock import perf_counter_ns
 from gpuexp.trial import cards
 from gpuexp.trial.census import Census
-from gpuexp.trial.observer import Observer
+from gpuexp.trial.observer import STEPS, Observer
 from gpuexp.watching.counting import BY_NAME, BY_OPTIMIZER
+from gpuexp.watching.schedule import FIRST_BORDER
 from gpuexp.watching.session import Options, Watch
 from gpuexp.worker.evidence.memory import MemoryWatch
 from gpuexp.worker.pause import Pauses
@@ -70,6 +72,8 @@ class Trial(Watch):
         self.memory: MemoryWatch | None = None
         self.warning: str | None = None
         self._waiting_since_ns: int | None = None
+        # As it was ahead of the first backward pass.
+        self._first_observer: Observer | None = None
 
     @property
     def observer(self) -> Observer:
@@ -91,7 +95,7 @@ class Trial(Watch):
         """The first backward pass shows that the steps so far were of something else, such as a first validation."""
         steps = self._recorder.steps
         if steps.rank < BY_OPTIMIZER and steps.at_rank > 1 and not self.memory:
-            steps.at_rank = 1
+            steps.at_rank, self._first_observer = 1, copy.copy(self.observer)
             self.observer.begin()
             self._warm_up_anew()
 
@@ -126,6 +130,11 @@ class Trial(Watch):
             return True
         self.warning = None if self.step_code else _UNTRAINED
         return False
+
+    def _may_trace(self) -> bool:
+        """A window opens at the third border that it is shown. By then the observer's own work has to be over."""
+        is_open = self._windows and self._windows.is_open
+        return bool(is_open or not self.observer.is_on or self._recorder.steps.ended > STEPS - FIRST_BORDER)
 
     def _between_steps(self) -> bool:
         steps = self._recorder.steps
@@ -196,7 +205,11 @@ class Trial(Watch):
 
     def close(self, error: type[BaseException] | None) -> None:
         """Ends the recording, and leaves the journal. Only the start of the next step shows that one is whole."""
-        self._drops_last_step = self._recorder.steps.ended > 1
+        steps, first = self._recorder.steps, self._first_observer
+        if first and not first.is_on and self.observer.is_on and steps.rank < BY_OPTIMIZER:
+            # No training has followed that pass, so the steps ahead of it are the ones that count.
+            self._observer, first.has_trained = first, False
+        self._drops_last_step = steps.ended > 1
         with contextlib.suppress(RuntimeError):  # as after an error on the GPU
             if self.memory:
                 self.memory.stop()

@@ -8,7 +8,7 @@ from gpuexp.model.program import could_be_usual
 
 _MOST_WINDOWS = 6
 # A window opens at this border, and lasts for this many steps. The first of them only warms the profiler up.
-_FIRST_BORDER, _STEPS = 3, 3
+FIRST_BORDER, _STEPS = 3, 3
 # Long steps and busy ones get fewer.
 _ENOUGH_NS, _ENOUGH_MOVES = 500_000_000, 100_000
 # A script that only times things may print each pass, so one pass is traced, and later.
@@ -71,7 +71,7 @@ class Schedule:
         self._recent_ns.append(span_ns / steps if timed_ns is None else timed_ns)
         if context not in self._covered:
             is_short = statistics.median(self._recent_ns) < _SHORT_NS
-            first = (_SHORT_TIMER_BORDER if is_short else _TIMER_BORDER) if only_timers else _FIRST_BORDER
+            first = (_SHORT_TIMER_BORDER if is_short else _TIMER_BORDER) if only_timers else FIRST_BORDER
             if self._borders[context] >= first:
                 self._begin_phase()
                 self._window = range(step, step + (_TIMER_PASSES if only_timers else _STEPS))

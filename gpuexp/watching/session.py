@@ -203,8 +203,11 @@ class Watch:
             raise SystemExit
         if steps.at_rank == _SWITCHES_STEP:
             self._switches.look()
-        is_eager = bool(self._windows and self._windows.between_steps())
+        is_eager = bool(self._windows and self._may_trace() and self._windows.between_steps())
         return is_eager or bool(most) or steps.at_rank < _SWITCHES_STEP
+
+    def _may_trace(self) -> bool:
+        return True
 
     def _note_changes(self) -> None:
         if not self._has_noted_gpu and (events := self._recorder.events) and events.gpu:

@@ -27,6 +27,8 @@ from gpuexp.worker.subject.verify import verify
 from gpuexp.worker.trace.profiler import Profiler
 
 # How far along the trial is once its points are warm, and once the wall clock's rounds are over.
+# Of a point's budget: how long its memory is watched, unless a gate rests on that.
+_MEMORY_SHARE = 0.2
 _WARM, _WALL_DONE = 0.25, 0.9
 
 
@@ -110,14 +112,23 @@ class _Group:
         return self.result
 
     def _measure_memory(self, subject: Subject) -> None:
-        """Code that has no call left in it keeps its times."""
-        watch = MemoryWatch(on_gpu=subject.point.on_gpu)
-        with contextlib.suppress(Exception), contextlib.ExitStack() as ending:
-            ending.callback(watch.stop)
-            subject.call_untimed(watch.start, watch.stop)
-            self.backend.drain()
-            subject.outcome.peak_bytes, subject.outcome.peak_by_operator = watch.peak_bytes, watch.by_operator
-            subject.outcome.replays_graph = watch.has_replayed
+        """A point that is compared gets more calls, since only some may need much. Code with no call left keeps its times."""
+        point, outcome, calls = subject.point, subject.outcome, subject.seq
+        share = 1 if "memory" in self.task.settings.fail_on else _MEMORY_SHARE
+        deadline = time.monotonic() + share * self.task.budget_s
+        for _ in range(max(calls, 1) if point.variant or point.rev or point.python else 1):
+            watch = MemoryWatch(on_gpu=point.on_gpu)
+            try:
+                subject.call_untimed(watch.start, watch.stop)
+                self.backend.drain()
+            except Exception:
+                watch.stop()
+                return
+            outcome.replays_graph |= watch.has_replayed
+            if watch.peak_bytes is not None and watch.peak_bytes > (outcome.peak_bytes or -1):
+                outcome.peak_bytes, outcome.peak_by_operator = watch.peak_bytes, watch.by_operator
+            if time.monotonic() > deadline:
+                return
 
     def _open(self, clock: str) -> Clock:
         return clock_class(clock, self.task.settings, self.backend)(self.sampler, self.task)

@@ -9,6 +9,7 @@ from gpuexp.analysis.series import Indices, Series
 from gpuexp.analysis.symptoms.costs import Cost, is_backward, is_python
 from gpuexp.analysis.symptoms.kinds import Stalls
 from gpuexp.model.account import IN_PYTHON, Entry
+from gpuexp.model.axes import COMPARED_AXES
 from gpuexp.model.samples import Sample
 from gpuexp.store import stats
 from gpuexp.store.stats import Floats
@@ -63,7 +64,8 @@ def _all_has_grown(found: Difference) -> bool:
     """Whether the user has asked for more data: along an axis, or with larger inputs for most of the call's work."""
     operators = [row for row in found.rows if row.change != "python"]
     grown_ns = sum(total_ns(row.theirs) for row in operators if row.operands and row.operands.growth > 1)
-    return found.pair.axis != "variant" or grown_ns > ENOUGH * sum(total_ns(row.theirs) for row in operators)
+    is_other_code = found.pair.axis in ("variant", *COMPARED_AXES)
+    return not is_other_code or grown_ns > ENOUGH * sum(total_ns(row.theirs) for row in operators)
 
 
 def _more_calls(found: Difference) -> Support | None:

@@ -49,6 +49,14 @@ class Aspects:
         return self.tail.verdict if self.tail else None
 
     @property
+    def is_tail_news(self) -> bool:
+        """A tail that only follows the typical time is not."""
+        if not self.tail or self.tail.verdict not in ("slower", "faster"):
+            return False
+        beyond = (self.tail.value / self.pair.ratio.value) ** (1 if self.tail.verdict == "slower" else -1)
+        return self.tail.verdict != self.pair.verdict or beyond > 1 + self.tail.threshold
+
+    @property
     def worse(self) -> set[str]:
         """The aspects in which the candidate is worse. Only a whole call counts, and no stage of it."""
         base, other = self.pair.baseline, self.pair.candidate

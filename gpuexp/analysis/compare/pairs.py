@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gpuexp.analysis import noise
-from gpuexp.analysis.compare import device, matching, ratios
+from gpuexp.analysis.compare import device, matching, ratios, results
 from gpuexp.analysis.compare.machines import Side
 from gpuexp.analysis.compare.ratios import Pairing
 from gpuexp.analysis.noise import Estimate, Ratio, Verdict
@@ -57,11 +57,32 @@ class Pair:
         """The candidate's items in a call over the baseline's. `ratio` is of the time for one item."""
         return _work_ratio(self.baseline, self.candidate, self.axis)
 
+    @functools.cached_property
+    def ratio_by_rows(self) -> float | None:
+        """For two programs whose steps may not be the same work: the ratio for one row of their models' inputs."""
+        base, other = self.baseline, self.candidate
+        if (
+            self.work_ratio != 1
+            or not (base.call_items and other.call_items)
+            or base.call_items == other.call_items
+        ):
+            return None
+        judgement = results.of_programs(self.runs, base, other)
+        is_unlike = judgement and judgement.obstacle in ("steps", "shapes")
+        return self.ratio.value * base.call_items / other.call_items if is_unlike else None
+
+    @property
+    def is_reversed_by_rows(self) -> bool:
+        by_rows, threshold = self.ratio_by_rows, self.ratio.threshold
+        return bool(
+            by_rows and (by_rows < 1 + threshold if self.ratio.value > 1 else by_rows > 1 - threshold)
+        )
+
     def verdict_on(self, ratio: Ratio) -> Verdict:
-        """A side with a wrong result never wins."""
+        """A side with a wrong result never wins, and nor does one that may only have done less."""
         base, other = self.baseline, self.candidate
         is_wrong = {"faster": other.fault(base), "slower": base.fault(other)}.get(ratio.verdict)
-        return "inconclusive" if is_wrong else ratio.verdict
+        return "inconclusive" if is_wrong or self.is_reversed_by_rows else ratio.verdict
 
     @property
     def verdict(self) -> Verdict:
@@ -116,8 +137,8 @@ def _per_item(estimate: Estimate, base: Result, other: Result, axis: str | None)
     return replace(estimate, log_ratio=estimate.log_ratio - math.log(_work_ratio(base, other, axis)))
 
 
-def is_timed(clock: str, *results: Result) -> bool:
-    return all(each.time(clock).geomean_ns for each in results)
+def is_timed(clock: str, *sides: Result) -> bool:
+    return all(each.time(clock).geomean_ns for each in sides)
 
 
 def within(

@@ -10,8 +10,9 @@ from gpuexp.store.watched import rows
 from gpuexp.store.watched.reading import Integers, Recorded
 from gpuexp.store.watched.steps import Mask, Steps
 
-# A stage that is this much over its median gets a stack, up to this many times.
-_SLOW_NS, _MOST_STACKS = 3_000_000, 20_000
+# A stage gets a stack if it is this much over its median, and at most this many times. A short one has to double,
+# and to be over by the first figure.
+_SLOW_NS, _MOST_STACKS = (500_000, 3_000_000), 20_000
 _MOST_LINES = 100
 
 
@@ -71,7 +72,9 @@ class StackSamples:
                 for each in (walls_ns, self._held_ns)
             )
             # What the device did after the host had gone on is no line's.
-            slow = np.flatnonzero((excess_ns > _SLOW_NS) & (2 * held_ns > excess_ns))
+            slow = np.flatnonzero(
+                (excess_ns > np.clip(walls_ns[stage] - excess_ns, *_SLOW_NS)) & (2 * held_ns > excess_ns)
+            )
             slow = slow[np.argsort(-walls_ns[stage, slow])[:_MOST_STACKS]]
             own = self._stage == stage
             step, place, weight_ns = self._step[own], self._place[own], self._weight_ns[own]
