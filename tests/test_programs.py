@@ -149,7 +149,13 @@ def test_the_order_of_parameters_and_a_sparse_gradient_change_nothing_and_a_far_
 
 
 def test_one_backward_pass_at_the_end_leaves_the_evaluation_as_the_steps(work):
-    text = "import torch\nmodel = torch.nn.Linear(4, 4)\nfor n in range(40):\n    y = model(torch.ones(2, 4)) \ny.sum().backward()\n"
+    text = """
+        import torch
+        model = torch.nn.Linear(4, 4)
+        for n in range(40):
+            y = model(torch.ones(2, 4))
+        y.sum().backward()
+        """
     work.write("a.py", text)
     work.write("b.py", text.replace("ones(2, 4)", "ones(2, 4) + (n == 1)"))
     run = work.run("program=a.py,b.py", *BRIEF)
