@@ -80,7 +80,7 @@ def tail_reason(found: Aspects) -> str | None:
             * (found.tail_verdict == "inconclusive")
             or None
         )
-    if found.pair.work_ratio != 1:
+    if found.pair.work_ratio != 1 or found.pair.ratio_by_rows:
         return "the 99th percentile is not compared between calls that do different amounts of work, so give both the same items"
     if (least := min(each.n // max(each.processes, 1) for each in sides)) < TAIL_CALLS:
         trials = (

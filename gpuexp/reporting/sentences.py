@@ -7,6 +7,7 @@ from gpuexp.analysis import controls
 from gpuexp.analysis.arbiter import Conclusion
 from gpuexp.analysis.causes.cause import Basis, Claim, Difference
 from gpuexp.analysis.causes.differences import OtherWay
+from gpuexp.analysis.causes.results import UNEXPLAINED
 from gpuexp.analysis.causes.startup import Search
 from gpuexp.analysis.causes.timers import Misread
 from gpuexp.analysis.compare.pairs import Pair
@@ -263,7 +264,7 @@ def reason_for(claim: Claim, difference: Difference | None, *, has_line: bool = 
 def _both_text(claim: Claim, difference: Difference | None) -> str:
     others = difference.fast.claims if difference and claim.symptom is not difference else []
     has_it = any((each.cause, each.symptom.kind) == (claim.cause, claim.symptom.kind) for each in others)
-    return "The faster side has this cost too, but less of it." * has_it
+    return "The faster side has this cost too, but less of it." * (has_it and claim.cause is not UNEXPLAINED)
 
 
 def _where_text(place: Entry | Place) -> str:

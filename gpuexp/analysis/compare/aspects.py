@@ -54,7 +54,7 @@ class Aspects:
         if not self.tail or self.tail.verdict not in ("slower", "faster"):
             return False
         beyond = (self.tail.value / self.pair.ratio.value) ** (1 if self.tail.verdict == "slower" else -1)
-        return self.tail.verdict != self.pair.verdict or beyond > 1 + self.tail.threshold
+        return self.tail.verdict != self.pair.ratio.verdict or beyond > 1 + self.tail.threshold
 
     @property
     def worse(self) -> set[str]:
@@ -115,7 +115,7 @@ def _memory(pair: Pair) -> Estimate | None:
 
 
 def _tail(pair: Pair) -> Estimate | None:
-    if pair.clock != "wall" or pair.work_ratio != 1:
+    if pair.clock != "wall" or pair.work_ratio != 1 or pair.ratio_by_rows:
         return None
     return _welch(pair, "tail_ns", "tail_spread", _TAIL_RUN_NOISE * (pair.axis is None))
 
