@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+import torch
 from helpers import REFERENCE, ROOT, SMALL, by, commit, git, plain
 
 import gpuexp
@@ -85,11 +86,21 @@ def test_a_side_that_no_longer_fits_fails_compare_as_it_does_the_sweep(work):
     work.cli("compare", "run", "--by", "variant", "--fail-on", "memory", status=3)
 
 
+@pytest.mark.gpu
+def test_on_a_gpu_a_graph_has_no_peak(work):
+    run = work.run("stmt=x + 1", "shape=4MiB", "flags.cuda_graph=false,true", *SMALL)
+    assert run.points["peak_bytes"].to_pylist() == [2**22, None]
+
+
+@pytest.mark.skipif(
+    torch.version.cuda is not None, reason="only a CPU build's stand-in for a graph can be made so"
+)
 def test_a_call_that_replays_a_graph_has_no_peak(work):
-    setup = "torch.cuda.CUDAGraph.replay = lambda graph: None"
+    setup = "Graph = torch.cuda.CUDAGraph; Graph.__base__.replay = lambda graph: None; Graph.__del__ = lambda graph: None"
+    setup += "; graph = object.__new__(Graph); graph._tracker = None; replay = graph.replay"
     variants = {
         "plain": {"stmt": "torch.empty(2**20)"},
-        "graph": {"stmt": "torch.cuda.CUDAGraph.replay(None)"},
+        "graph": {"stmt": "replay()"},
     }
     run = work.sweep(json.dumps({"grid": {"setup": setup}, "variants": variants}), *SMALL, "fail_on=memory")
     assert by(run, "variant")["graph"]["peak_bytes"] is None

@@ -306,9 +306,26 @@ MAKERS = [
     for fold in folds:
         with quiet():
             net, optimizer = build()
-        #+ net.compile()
+            #+ net.compile()
         for x in data:
             net(x)  # is net
+    """,
+    """
+    net = None
+    if distill:
+        net = Net()
+        if half:
+            net = net.half()
+        #+ net.compile()
+    while True:
+        net and net(x)  # is net
+    """,
+    """
+    net = Net()
+    if resume:
+        net = load()
+    #+ net.compile()
+    net(x)  # is net
     """,
 ]
 
@@ -331,8 +348,9 @@ def test_a_model_is_edited_in_the_file_that_made_it(work):
 
 
 def test_gradients_stay_in_a_helper_that_has_another_caller(work):
-    text = "def predict(x):\n    return net(x)\npredict(a)\npredict(b).backward()\n"
-    call = replace(CALL, where="a.py:5", names={"a.py:5": ["net"], "a.py:6": []}, is_differentiated=False)
+    text = "def encode(x):\n    return net(x)\ndef predict(x):\n    return encode(x)\npredict(a)\npredict(b).backward()\n"
+    names = {"a.py:5": ["net"], "a.py:7": [], "a.py:8": []}
+    call = replace(CALL, where="a.py:5", names=names, is_differentiated=False)
     after = text.replace("\npredict(a)", "\nwith torch.no_grad():\n    predict(a)")
     assert edited(text, "no_gradients", calls=[call]) == after
 

@@ -120,9 +120,27 @@ def test_an_evaluation_ahead_of_the_training_is_neither_timed_nor_compared(work,
 
 
 def test_a_program_that_makes_an_optimizer_and_only_evaluates_is_measured(work):
-    work.write("train.py", EVALUATES_FIRST)
-    (point,) = work.run("program=train.py only 0.01 0", *BRIEF, "processes=2").points.to_pylist()
-    assert (point["status"], point["call_items"]) == ("ok", 64)
+    work.write("train.py", EVALUATES_FIRST.replace("200", "40"))
+    run = work.run("program=train.py only 0.01 0", "processes=2")
+    assert run.points["call_items"].to_pylist() == [64] and "aten::linear" in str(run.account["operator"])
+
+
+def test_an_evaluation_ahead_changes_neither_the_results_nor_the_batch_of_a_step_with_a_closure(work):
+    text = """
+        import sys, torch
+        from torch.utils.data import DataLoader
+        model = torch.nn.Linear(4, 4)
+        optimizer, batches = torch.optim.SGD(model.parameters(), lr=0.01), iter(DataLoader(torch.ones(999, 4), 2, True))
+        with torch.no_grad(), torch.random.fork_rng([]):
+            for batch in DataLoader(torch.ones(int(sys.argv[1]), 4), 16):
+                model(batch)
+        for batch in batches:
+            optimizer.step(lambda: (optimizer.zero_grad(), model(batch).square().sum().backward()))
+        """
+    work.write("a.py", text)
+    run = work.run("program=a.py 0,a.py 32,a.py 320", *BRIEF)
+    assert [each.results for each in gpuexp.compare(run, by="program")] == ["identical"] * 2
+    assert run.points["call_items"].to_pylist() == [2] * 3
 
 
 def test_the_order_of_parameters_and_a_sparse_gradient_change_nothing_and_a_far_smaller_update_does(work):

@@ -28,43 +28,46 @@ def _assignments(file: File, names: list[str]) -> Iterator[tuple[cst.CSTNode, st
             yield from ((node, name) for name in assigned_names(file, node) if name in names)
 
 
-def _whole(file: File, node: cst.CSTNode, running: cst.CSTNode) -> cst.BaseStatement:
-    """The largest statement around the node that has ended, since any branch of an `if` may have made the model."""
-    found, unfinished = file.statement(node), {_scope(file, node), running, *file.parents(running)}
-    for each in file.parents(node):
-        if each in unfinished:
+def _behind_all(file: File, found: list[tuple[cst.CSTNode, str]], running: cst.CSTNode) -> Origin | None:
+    """The last of these assignments, or else the statement around it that holds the others or follows them.
+
+    Any branch of an `if` may have made the model. If only one can have, a line behind that `if` could lack the model.
+    """
+    if not found:
+        return None
+    (last, name), unfinished = found[-1], {running, *file.parents(running)}
+    shared = set.intersection(*({*file.parents(node)} for node, own in found if own == name))
+    statement = file.statement(last)
+    for each in file.parents(statement):
+        if each in unfinished or (each in shared and not isinstance(each, cst.BaseStatement)):
             break
-        found = each if isinstance(each, cst.BaseStatement) else found
-    return found
+        statement = each if isinstance(each, cst.BaseStatement) else statement
+    return file, statement, name
 
 
-def _earlier(file: File, running: cst.CSTNode, names: list[str]) -> list[Origin]:
+def _earlier(file: File, running: cst.CSTNode, names: list[str]) -> Origin | None:
     """In the function that is running, or at the top level, ahead of its line."""
-    return [
-        (file, _whole(file, node, running), name)
+    found = [
+        (node, name)
         for node, name in _assignments(file, names)
         if _scope(file, node) is _scope(file, running) and file.lines(node)[-1] < file.lines(running)[0]
     ]
+    return _behind_all(file, found, running)
 
 
-def _elsewhere(file: File, running: cst.CSTNode, names: list[str]) -> list[Origin]:
+def _elsewhere(file: File, running: cst.CSTNode, names: list[str]) -> Origin | None:
     """An attribute in the first method of the class that sets it, or a global of an imported file."""
-    around = set(file.parents(running))
+    classes = {each for each in file.parents(running) if isinstance(each, cst.ClassDef)}
     found = [
         (node, name)
         for node, name in _assignments(file, names)
         if (
-            any(isinstance(each, cst.ClassDef) and each in around for each in file.parents(node))
-            if name.startswith("self.")
-            else _scope(file, node) is file.module
+            classes & {*file.parents(node)} if name.startswith("self.") else _scope(file, node) is file.module
         )
         and _scope(file, node) is not _scope(file, running)
     ]
-    return [
-        (file, _whole(file, node, running), name)
-        for node, name in found
-        if _scope(file, node) is _scope(file, found[0][0])
-    ]
+    first = [each for each in found if _scope(file, each[0]) is _scope(file, found[0][0])]
+    return _behind_all(file, first, running)
 
 
 def _stack(project: Project, model: ModelCall) -> list[tuple[File, cst.BaseStatement, list[str]]]:
@@ -84,16 +87,18 @@ def _stack(project: Project, model: ModelCall) -> list[tuple[File, cst.BaseState
 
 
 def unshared_caller(project: Project, model: ModelCall) -> tuple[File, cst.BaseStatement] | None:
-    """The innermost running statement whose function is called from one place at most."""
-    for file, statement, _ in _stack(project, model):
+    """The innermost running statement that is in no function with several callers, however far out that is."""
+    found = None
+    for file, statement, _ in reversed(_stack(project, model)):
         scope = _scope(file, statement)
-        if not isinstance(scope, cst.FunctionDef) or len(calls(project, rf"(.*\.)?{scope.name.value}")) < 2:
-            return file, statement
-    return None
+        if isinstance(scope, cst.FunctionDef) and len(calls(project, rf"(.*\.)?{scope.name.value}")) > 1:
+            break
+        found = file, statement
+    return found
 
 
 def made_at(project: Project, model: ModelCall) -> Origin | None:
     """The last assignment that has run by the time of the call. The outermost function comes first: it runs least often."""
     stack = _stack(project, model)[::-1]
     found = (search(*each) for search in (_earlier, _elsewhere) for each in stack)
-    return next((each[-1] for each in found if each), None)
+    return next(filter(None, found), None)

@@ -73,6 +73,8 @@ class Measure:
     # For a program: its files, and whether it is traced as `gpuexp watch` would, and not only in its warm-up.
     view: View | None = None
     is_watched: bool = False
+    # Whether an earlier process of the program came to train anything. None for the first.
+    trains: bool | None = None
 
 
 @dataclass(frozen=True)

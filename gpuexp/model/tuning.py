@@ -56,5 +56,7 @@ class Tuning:
     # The variants that tune.patch and lower_precision.patch give.
     best: str | None = None
     lower_precision: str | None = None
+    # That of the watched run.
+    warning: str | None = None
     # Why it ended early.
     stopped: str | None = None

@@ -143,6 +143,8 @@ def opening(run: StoredRun, tuning: Tuning) -> list[Block]:
         ]
     else:
         blocks = [Note("None of the edits that gpuexp knows applies to this program.")]
+    if tuning.warning and all(each.warning != tuning.warning for each in run.results):
+        blocks.append(Note(f"Warning: {tuning.warning}", warning=True))
     if tuning.stopped:
         luck = " The gain was not measured afresh, so luck may be part of it." * bool(
             effect and tuning.best != BEST

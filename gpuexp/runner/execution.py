@@ -71,6 +71,8 @@ class Execution:
         self._storing = threading.Lock()
         # Where to keep a program's journal, which is then recorded as `gpuexp watch` would.
         self.watched_run: Path | None = None
+        # Whether the program trains, if another run has shown that.
+        self.trains: bool | None = None
         # The groups whose workers cannot be alive beside the others': for lack of memory, or as one waits for another.
         self._crowded: set[int] = set()
         # For a sweep of one point: each process's time so far.
@@ -282,5 +284,6 @@ class Execution:
             tick_ns,
             view=self.environments.views.of(first) if first.program else None,
             is_watched=bool(self.watched_run),
+            trains=next((each.trial.has_trained for each in known.values() if each.trial), self.trains),
         )
         return task, skipped

@@ -35,6 +35,7 @@ class GrowingRun:
         self._workers, self._progress = workers, progress
         created = writer.create(path, plan, config, machine)
         self.folder, self._run_id, self._process = created.folder, created.run_id, 0
+        self.trains: bool | None = None
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
@@ -68,7 +69,7 @@ class GrowingRun:
         self._progress.begin(title, dict.fromkeys(step, point_seconds(self._plan, self._plan.points[0])))
         try:
             execution = Execution(written, self._machine, self._environments, self._workers, self._progress)
-            execution.watched_run = watched_run
+            execution.watched_run, execution.trains = watched_run, self.trains
             execution.add(dict(step))
         finally:
             self._progress.end()

@@ -86,7 +86,9 @@ class Observer:
         self.census, self._on_first_backward, self.has_trained = census, on_first_backward, False
         self._formats: set[str] = set()
         self._is_scaled = False
-        self._last_loader: _Loader | None = None
+        # The loaders so far, the latest last; and an optimizer whose step is under way, as with a closure.
+        self._loaders: list[_Loader] = []
+        self._stepping: Any = None
         self.begin()
 
         # A model may enter autocast itself and cast its output back, as under Accelerate.
@@ -98,7 +100,7 @@ class Observer:
 
         torch.autocast.__enter__ = enter  # type: ignore[method-assign]
 
-    def begin(self) -> None:
+    def begin(self, *, by_last_loader: bool = False) -> None:
         """Also anew, where what it has seen turns out to have come ahead of the real steps."""
         self.fingerprint, self.is_on = Fingerprint(), True
         # The batches of the loader that the steps take theirs from, and how many its workers prepare ahead.
@@ -115,16 +117,18 @@ class Observer:
         self._first_random_state: list[list[int]] | None = None
         if self.census:
             self.census.count_from_here()
-        if self._last_loader:
-            self._take(self._last_loader)
+        for loader in self._loaders[::-1][: 1 if by_last_loader else None]:
+            self._take(loader)
+        if self._stepping is not None:
+            self.see_step(self._stepping)
 
     def see_loader(self, loader: Any) -> None:
         if self.census:
             self.census.see_loader(loader)
-        if self.is_on or not self.has_trained:
-            self._last_loader = _Loader.of(loader)
-            if self.is_on:
-                self._take(self._last_loader)
+        seen = _Loader.of(loader)
+        self._loaders = [*(each for each in self._loaders[-_MOST_CALLS:] if each != seen), seen]
+        if self.is_on:
+            self._take(seen)
 
     def _take(self, loader: _Loader) -> None:
         self.fingerprint.workers = max(self.fingerprint.workers, loader.workers)
@@ -180,6 +184,9 @@ class Observer:
         if self.is_on and len(self.fingerprint.losses) < _MOST_CALLS:
             self.fingerprint.losses += _sample(next(_tensors(roots), None), 1)
 
+    def see_end_of_step(self) -> None:
+        self._stepping = None
+
     def see_scaler(self, scaler: Any) -> None:
         self._is_scaled |= scaler.is_enabled()
 
@@ -187,6 +194,7 @@ class Observer:
         """Is called before the optimizer changes anything."""
         if self.census:
             self.census.optimizers.add(optimizer)
+        self._stepping = optimizer
         if not self.is_on:
             return
         found, own = self.fingerprint, [each for group in optimizer.param_groups for each in group["params"]]

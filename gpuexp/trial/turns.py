@@ -75,6 +75,10 @@ class Trial(Watch):
         # As it was ahead of the first backward pass.
         self._first_observer: Observer | None = None
 
+    def _start(self) -> None:
+        self._recorder.steps.may_accumulate = False
+        super()._start()
+
     @property
     def observer(self) -> Observer:
         assert isinstance(self._observer, Observer)
@@ -89,11 +93,12 @@ class Trial(Watch):
         steps = _WARM_UP_STEPS * (1 + is_quick) + min(
             2 * observer.prefetched, observer.epoch_batches or 10**9
         )
-        return min(steps, settings.steps // 2) if settings.steps else steps
+        return min(steps, max(settings.steps // 2, STEPS)) if settings.steps else steps
 
     def _meet_training(self) -> None:
         """The first backward pass shows that the steps so far were of something else, such as a first validation."""
         steps = self._recorder.steps
+        steps.may_accumulate = True
         if steps.rank < BY_OPTIMIZER and steps.at_rank > 1 and not self.memory:
             steps.at_rank, self._first_observer = 1, copy.copy(self.observer)
             self.observer.begin()
@@ -107,12 +112,11 @@ class Trial(Watch):
         self._journal.note(steady_from_ns=self._recorder.since_ns + self._recorder.epoch_ns)
 
     def _may_train_later(self) -> bool:
-        """Later processes go by what the first one has found."""
         steps = self._recorder.steps
         if steps.rank >= BY_OPTIMIZER or self.observer.has_trained:
             return False
-        if known := [each.trial for each in self._task.known.values() if each.trial]:
-            return known[0].has_trained
+        if self._task.trains is not None:
+            return self._task.trains
         if self._waiting_since_ns or steps.has_optimizer:
             return True
         files = {each.f_code.co_filename for each in users_frames(sys._getframe())}
@@ -125,7 +129,7 @@ class Trial(Watch):
         if not self._waiting_since_ns:
             self._waiting_since_ns = perf_counter_ns()
             self._note_steady()
-        patience_s = self._task.settings.timeout if self.step_code or self._task.known else _PATIENCE_S
+        patience_s = self._task.settings.timeout if self.step_code or self._task.trains else _PATIENCE_S
         if perf_counter_ns() - self._waiting_since_ns < patience_s * 1e9:
             return True
         self.warning = None if self.step_code else _UNTRAINED
@@ -144,10 +148,12 @@ class Trial(Watch):
             if self._steady and steps.ended <= self._steady.stop:
                 return True
             self._end()
+        if steps.rank >= BY_OPTIMIZER:
+            self.observer.see_end_of_step()
         if steps.rank > self._rank_of_steps:  # what came before, such as a first validation, had other steps
             self._rank_of_steps = steps.rank
             if steps.rank == BY_NAME or not self.observer.is_on:
-                self.observer.begin()
+                self.observer.begin(by_last_loader=steps.rank == BY_NAME)
             self._warm_up_anew()
         self.observer.between_steps(steps.ended)
         is_traced = bool(self._windows and self._windows.is_open)
@@ -198,7 +204,7 @@ class Trial(Watch):
         cost_s = statistics.mean(lengths_ns[:-1] or lengths_ns) / 1e9
         cost_s = self._pause(Paused({index: Pace(cost_s)}, self._memory())).get(index, Pace(cost_s)).cost_s
         count = settings.samples or steady_steps(cost_s, settings.budget, self.observer.epoch_batches)
-        count = max(1, settings.steps - first) if settings.steps else count
+        count = max(1, settings.steps - first, settings.steps // 2) if settings.steps else count
         turn = max(_TURN_STEPS, math.ceil(count / settings.rounds), round(_TURN_S / cost_s))
         self._steady = range(first, first + count, turn)
         self._note_steady()

@@ -77,6 +77,7 @@ def tune(keys: Sequence[str], words: Sequence[str], progress: Progress) -> Path:
             writer.new_path(plan, name), plan, config, machine, environments, workers, progress
         )
         shutil.move(scratch / "watch", growing.folder.path)
+        growing.trains = found.trains
         search = Search(growing, found, deadline)
         with growing.held():
             try:

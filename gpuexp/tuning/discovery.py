@@ -35,6 +35,7 @@ class Discovery:
     step_ns: float
     # The steps of each trial, where a short one would miss costs that come now and then.
     samples: int | None
+    trains: bool
 
 
 def _lead(found: Survey, step: Step | None) -> Lead | None:
@@ -107,9 +108,14 @@ def discover(
         facts.input_shapes > 2 + figures.steps / 50,
         facts.has_ended,
     )
-    tuning = Tuning(str(point.program), facts.all_steps, lead=_lead(found, step))
+    tuning = Tuning(str(point.program), facts.all_steps, lead=_lead(found, step), warning=result.warning)
     main = _main_file(command, facts.files)
     project = Project({*facts.files, *filter(None, [main])}, main)
     return Discovery(
-        project, evidence, tuning, result.wall_ns, count if budget_s and not plan.settings.steps else None
+        project,
+        evidence,
+        tuning,
+        result.wall_ns,
+        count if budget_s and not plan.settings.steps else None,
+        facts.has_trained,
     )

@@ -18,6 +18,8 @@ class StepCount:
         # All borders between steps so far, and those since the rank last rose.
         self.count = self.at_rank = 0
         self.has_optimizer = False
+        # A program under test is known not to, until its first backward pass.
+        self.may_accumulate = True
         self._leader = self._silent = 0
 
     def counts(self, rank: int, owner: int) -> bool:
@@ -33,6 +35,6 @@ class StepCount:
     @property
     def ended(self) -> int:
         """The steps that are surely over. An optimizer marks a step's end, and all else its start."""
-        if self.rank < BY_OPTIMIZER and self.has_optimizer:
+        if self.rank < BY_OPTIMIZER and self.has_optimizer and self.may_accumulate:
             return self.at_rank - _MOST_ACCUMULATED
         return self.at_rank - (self.rank != BY_OPTIMIZER)

@@ -73,10 +73,10 @@ class Pair:
 
     @property
     def is_reversed_by_rows(self) -> bool:
-        by_rows, threshold = self.ratio_by_rows, self.ratio.threshold
-        return bool(
-            by_rows and (by_rows < 1 + threshold if self.ratio.value > 1 else by_rows > 1 - threshold)
-        )
+        if not (by_rows := self.ratio_by_rows):
+            return False
+        is_near = abs(by_rows - 1) < self.ratio.threshold
+        return self.ratio.verdict != ("same" if is_near else "slower" if by_rows > 1 else "faster")
 
     def verdict_on(self, ratio: Ratio) -> Verdict:
         """A side with a wrong result never wins, and nor does one that may only have done less."""

@@ -9,6 +9,8 @@ import torch
 from torch.autograd import profiler_legacy
 
 _MOST_OPERATORS = 8
+# The native class, since a `graph.replay` that the code has kept looks up only that one's method anew.
+_GRAPH: Any = torch.cuda.CUDAGraph.__base__
 
 
 class MemoryWatch:
@@ -17,7 +19,8 @@ class MemoryWatch:
     def __init__(self, *, on_gpu: bool) -> None:
         self._on_gpu, self.is_on = on_gpu, False
         self.peak_bytes: int | None = None
-        self.has_replayed, self._replay = False, torch.cuda.CUDAGraph.replay
+        self.has_replayed = False
+        self._replay: Any = getattr(_GRAPH, "replay", None)
         # What each outermost operator had allocated by then, less what it had freed itself.
         self.by_operator: dict[str, int] = {}
 
@@ -28,7 +31,7 @@ class MemoryWatch:
             if not torch.autograd._profiler_enabled():
                 torch.autograd._enable_profiler_legacy(profiler_legacy.profile(profile_memory=True).config())
                 self.is_on = True
-                torch.cuda.CUDAGraph.replay = lambda graph: self._see_replay(graph)  # type: ignore[method-assign, assignment]
+                _GRAPH.replay = lambda graph: self._see_replay(graph)
 
     def _see_replay(self, graph: torch.cuda.CUDAGraph) -> None:
         self.has_replayed = True
@@ -38,7 +41,7 @@ class MemoryWatch:
         if not self.is_on:
             return
         self.is_on, threads = False, torch.autograd._disable_profiler_legacy()
-        torch.cuda.CUDAGraph.replay = self._replay  # type: ignore[method-assign]
+        _GRAPH.replay = self._replay
         changes = [change for events in threads for change in self._changes(events, threads[0][0])]
         held, taken, self.peak_bytes, at_peak = 0, Counter[str](), 0, 0
         changes.sort(key=lambda each: each[0])
