@@ -252,6 +252,16 @@ def test_every_edit_has_a_case():
             LOOP,
         ),
         ("frozen_modules", {"calls": [replace(CALL, untrained=[""])]}, LOOP + "o.add_param_group(g)\n"),
+        (
+            "frozen_modules",
+            {"calls": [replace(CALL, untrained=[""])]},
+            LOOP + "more = list(net.parameters()) if mutual else []\n",
+        ),
+        (
+            "no_gradients",
+            {"calls": [replace(CALL, is_differentiated=False)], "has_ended": True},
+            LOOP + "    if training:\n        y.sum().backward()\n",
+        ),
         ("fused_optimizer", {"parts": {"optimizer": 0.2}} | ran(4), "mine.Adam(p)\n"),
     ],
 )
@@ -321,6 +331,12 @@ MAKERS = [
         net and net(x)  # is net
     """,
     """
+    net = None if alone else Net()
+    #+ if net is not None:
+    #+     net.compile()
+    net(x)  # is net
+    """,
+    """
     net = Net()
     if resume:
         net = load()
@@ -348,8 +364,9 @@ def test_a_model_is_edited_in_the_file_that_made_it(work):
 
 
 def test_gradients_stay_in_a_helper_that_has_another_caller(work):
-    text = "def encode(x):\n    return net(x)\ndef predict(x):\n    return encode(x)\npredict(a)\npredict(b).backward()\n"
-    names = {"a.py:5": ["net"], "a.py:7": [], "a.py:8": []}
+    text = "def encode(x):\n    return net(x)\ndef predict(x):\n    return encode(x)\n"
+    text += "f = lambda: predict(b).backward()\npredict(a)\n"
+    names = {"a.py:5": ["net"], "a.py:7": [], "a.py:9": []}
     call = replace(CALL, where="a.py:5", names=names, is_differentiated=False)
     after = text.replace("\npredict(a)", "\nwith torch.no_grad():\n    predict(a)")
     assert edited(text, "no_gradients", calls=[call]) == after

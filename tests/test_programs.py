@@ -187,7 +187,14 @@ def test_the_line_behind_a_difference_is_named_whether_it_costs_in_each_step_or_
     for name in ("fills", "naps"):
         samples = f"samples={600 if name == 'naps' else 30}"
         run = work.run(f"program=base.py,{name}.py", "processes=3", samples, "threads=1", out=name)
-        assert f"{name}.py loses that time at {name}.py:11." in plain(run.printed)
+        assert f"{name}.py loses time to base.py at {name}.py:11." in plain(run.printed)
+
+
+def test_sides_with_other_numbers_of_steps_say_so(work):
+    for count in (12, 24):
+        work.write(f"a{count}.py", loop().replace("10**6", str(count)))
+    run = work.run("program=a12.py,a24.py", "processes=1", "trace=off")
+    assert "That is for one step, and it has 24 against 12." in plain(run.printed)
 
 
 def test_a_step_with_more_rows_gets_both_ratios_and_fails_no_gate_if_they_disagree(work):

@@ -278,3 +278,19 @@ def test_a_loop_that_waits_for_requests_is_not_told_to_use_more_workers(work):
     """
     printed = plain(replace(work, program=(sys.executable, work.write("serve.py", script))).cli().stderr)
     assert gpuexp.explain("run")[0].cause == "thread_wait" and "workers" not in printed
+
+
+@pytest.mark.parametrize(("keeps", "steps"), [("", 5), ("kept.append(optimizer)", 20)])
+def test_each_folds_optimizer_goes_on_with_the_steps(work, keeps, steps):
+    script = f"""
+    import torch
+    kept = []
+    for fold in range(4):
+        model = torch.nn.Linear(4, 4)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        {keeps}
+        for step in range({steps}):
+            model(torch.ones(2, 4)).sum().backward()
+            optimizer.step()
+    """
+    assert f"It ran {4 * steps} steps" in watched(work, script).printed

@@ -72,10 +72,10 @@ class Conclusion:
     def gap_ns(self) -> float | None:
         """What it costs one call, against the baseline."""
         symptom = self.claim.symptom
-        if isinstance(symptom, Stalls) and symptom.kind == "spikes":
-            return symptom.lost_ns / symptom.out_of if self.lacking else None
         if self.difference:
             return self.difference.excess_ns
+        if isinstance(symptom, Stalls) and symptom.kind == "spikes":
+            return symptom.lost_ns / symptom.out_of if self.lacking else None
         return symptom.excess_ns if self.lacking else None
 
 

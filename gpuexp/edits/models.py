@@ -7,7 +7,7 @@ import libcst as cst
 
 from gpuexp.edits import rewrites
 from gpuexp.edits.evidence import Evidence
-from gpuexp.edits.origins import assigned_names, made_at, unshared_caller
+from gpuexp.edits.origins import BACKWARD, assigned_names, made_at, may_feed_a_backward, unshared_caller
 from gpuexp.edits.remedy import LEAST_SHARE, calls_seen, lightning_trainers, remedy, training_arguments
 from gpuexp.edits.rewrites import argument, calls, given_keywords, with_keywords
 from gpuexp.edits.source import Change, File, Project
@@ -31,11 +31,22 @@ def _once_made(project: Project, model: ModelCall, method: str) -> Iterator[Chan
         file, statement, name = found
         if "torch." in method:
             yield from rewrites.torch_imported(file)
-        yield rewrites.after(file, statement, f"{name}.{method}")
+        optional = rf"\b{re.escape(name)} (is (not )?None|= .*\b(None if|else None)\b)"
+        guard = f"if {name} is not None:\n    " * bool(re.search(optional, file.module.code))
+        yield rewrites.after(file, statement, f"{guard}{name}.{method}")
 
 
 def _may_train_more_later(project: Project) -> bool:
     return bool(calls(project, r".*\.add_param_group")) or len(calls(project, r"torch\.optim\.[A-Z]\w*")) > 1
+
+
+def _lists_parameters(project: Project, model: ModelCall, path: str) -> bool:
+    """Whether the source asks for those of this part, or of one around it. Under other flags an optimizer may get them."""
+    parts = path.split(".") if path else []
+    names = {name.removeprefix("self.") for own in model.names.values() for name in own}
+    owners = {".".join([name, *parts[:depth]]) for name in names for depth in range(len(parts) + 1)}
+    pattern = rf"(.*\.)?({'|'.join(map(re.escape, owners))})\.(named_)?parameters"
+    return bool(calls(project, pattern))
 
 
 @remedy("record no unused gradients", price=_ONLY_SO_FAR)
@@ -49,17 +60,23 @@ def no_gradients(project: Project, seen: Evidence) -> Iterator[Change]:
         or not each.is_training
         or not (seen.trains and (each.untrained != [""] or _may_train_more_later(project)))
     ]
-    # A helper may have another caller, which has not run yet and needs its gradients.
-    may_need_them = not seen.has_ended and calls(project, r".*\.(backward|grad)")
+    # A helper may have another caller, which needs its gradients later on or under other flags.
+    has_backward = calls(project, BACKWARD)
     for (file, call), model in _calls_of(project, unused).items():
-        if place := unshared_caller(project, model) if may_need_them else (file, file.statement(call)):
+        place = unshared_caller(project, model) if has_backward else (file, file.statement(call))
+        if seen.trains:
+            may_be_trained = model.untrained == [""] and _lists_parameters(project, model, "")
+        else:
+            may_be_trained = bool(place and may_feed_a_backward(*place))
+        if place and not may_be_trained:
             yield from rewrites.inside(*place, "torch.no_grad()")
 
 
 @remedy("freeze untrained modules", price=_ONLY_SO_FAR)
 def frozen_modules(project: Project, seen: Evidence) -> Iterator[Change]:
     for model in seen.calls if not _may_train_more_later(project) else ():
-        for path in model.untrained if model.is_differentiated else ():
+        paths = (each for each in model.untrained if not _lists_parameters(project, model, each))
+        for path in paths if model.is_differentiated else ():
             inner = f'get_submodule("{path}").' if re.search(r"(^|\.)\d", path) else f"{path}." * bool(path)
             yield from _once_made(project, model, f"{inner}requires_grad_(False)")
 

@@ -1,5 +1,6 @@
 """From a call of a model that was seen: the statement that made the model, and one that leads to this call alone."""
 
+import re
 from collections.abc import Iterator
 
 import libcst as cst
@@ -10,6 +11,7 @@ from gpuexp.model.trial import ModelCall
 
 # A statement, and what the model is called behind it.
 Origin = tuple[File, cst.BaseStatement, str]
+BACKWARD = r".*\.(backward|grad)"
 
 
 def assigned_names(file: File, node: cst.Assign | cst.AnnAssign) -> list[str]:
@@ -95,6 +97,17 @@ def unshared_caller(project: Project, model: ModelCall) -> tuple[File, cst.BaseS
             break
         found = file, statement
     return found
+
+
+def may_feed_a_backward(file: File, statement: cst.BaseStatement) -> bool:
+    """Whether a backward pass follows it in its own block."""
+    block, line = next(file.parents(statement)), file.lines(statement)[-1]
+    return any(
+        re.fullmatch(BACKWARD, file.name_of(each.func))
+        and file.lines(each)[0] > line
+        and block in file.parents(each)
+        for each in file.all(cst.Call)
+    )
 
 
 def made_at(project: Project, model: ModelCall) -> Origin | None:

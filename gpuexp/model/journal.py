@@ -29,6 +29,9 @@ CLOCK_DRIFT = 1e-4
 # The GPU counts as busy if it gets to a border this long after the CPU.
 BUSY_NS = 100_000
 
+# Another module, loader or optimizer marks the steps once the leading one has been silent for this many marks.
+MOST_SILENT = 16
+
 
 class Part(enum.IntEnum):
     """The user's regions have the numbers after these."""

@@ -2,6 +2,7 @@
 
 import math
 
+from gpuexp.analysis.causes.cause import Claim, Difference
 from gpuexp.analysis.compare import results
 from gpuexp.analysis.compare.pairs import Pair
 from gpuexp.analysis.compare.results import Judgement
@@ -17,6 +18,7 @@ from gpuexp.reporting.words import (
     change_against,
     counted,
     factor_text,
+    listed,
     range_text,
     rate_text,
     time_text,
@@ -71,6 +73,24 @@ def _of_unlike_steps(pair: Pair, judgement: Judgement | None) -> str:
     return f" But {rows}." if (rows := by_rows(pair)) else ""
 
 
+def _of_unlike_lengths(pair: Pair) -> str:
+    """More steps that are each faster may be no gain."""
+    trials = [
+        run.outcomes_of(each)[0].trial
+        for run, each in zip(pair.runs, (pair.baseline, pair.candidate), strict=True)
+    ]
+    ours, theirs = (each.all_steps if each else None for each in trials)
+    if pair.work_ratio != 1 or not (known := ours or theirs) or ours == theirs:
+        return ""
+    if (
+        not (ours and theirs)
+        and (pair.candidate if ours else pair.baseline).n <= known * pair.candidate.processes
+    ):
+        return ""
+    counts = " against ".join(f"{each:,}" if each else f"over {known:,}" for each in (theirs, ours))
+    return f" That is for one step, and it has {counts}. To compare larger pieces of work, set step."
+
+
 def _verdict(pair: Pair) -> str:
     base, other = (name_of(each, [str(pair.axis)]) for each in (pair.baseline, pair.candidate))
     if pair.ratio.verdict == "same":
@@ -85,6 +105,7 @@ def _verdict(pair: Pair) -> str:
         speed
         + (results_text(judgement, is_slower=pair.ratio.verdict == "slower") if judgement else ".")
         + _of_unlike_steps(pair, judgement)
+        + _of_unlike_lengths(pair)
     )
 
 
@@ -104,7 +125,7 @@ def coverage(run: StoredRun, result: Result, all_steps: int | None = None) -> st
         return "No steps were found, so each program was timed whole."
     steps = f"The times are of an average step, over {counted(round(result.n / result.processes), 'step')} a process"
     if not outcome.trial or outcome.trial.has_ended:
-        return f"{steps}, to the program's end."
+        return f"{steps}, up to the program's last one. What it does after that is not in them."
     if (
         0 < (outcome.trial.epoch_batches or 0) < (all_steps or math.inf)
         and not outcome.trial.has_met_an_epoch
@@ -123,6 +144,29 @@ def compared(run: StoredRun, result: Result) -> list[Block]:
     return [
         Note(f"Results were compared by the {what} in the first {counted(trial.fingerprint.steps, 'step')}.")
     ]
+
+
+def _leading(found: Survey) -> list[tuple[Difference, Claim]]:
+    """The difference to explain, if there is one. A slower candidate comes ahead of a slower baseline."""
+    explained = found.diagnosis.explained.items()
+    return sorted(
+        explained, key=lambda each: (each[0].pair.slow is each[0].pair.baseline, -each[0].excess_ns)
+    )[:1]
+
+
+def _loss(difference: Difference, claim: Claim, names: list[str]) -> Block:
+    slow, fast = (name_of(each.result, names) for each in (difference.slow, difference.fast))
+    title = f"{slow} loses time to {fast} at {(claim.place and claim.place.where) or 'no known line'}."
+    return Item(title, [reason_for(claim, difference).text, f"Cause: {claim.cause.name}"])
+
+
+def _uneven_epochs(run: StoredRun, names: list[str]) -> list[Block]:
+    trials = {name_of(each, names): run.outcomes_of(each)[0].trial for each in run.measured}
+    met = [name for name, each in trials.items() if each and each.has_met_an_epoch]
+    if not 0 < len(met) < len(trials):
+        return []
+    text = f"An epoch's start is in the times of {listed(met[:_MOST_SAID])}, but not in all. To even that out, raise budget."
+    return [Note(text, warning=True)]
 
 
 def opening(found: Survey) -> list[Block]:
@@ -149,23 +193,14 @@ def opening(found: Survey) -> list[Block]:
             else ""
         )
         blocks.append(Note(f"{name_of(only, names)} takes {time_text(only.wall_ns)}{interval}."))
-    slower = {pair.slow.key for pair in pairs}
-    losses = (each for each in found.diagnosis.conclusions if each.claim.result.key in slower)
-    for each in [each for each in losses if each.rank == "difference"][:1]:
-        where = each.claim.place and each.claim.place.where
-        title = f"{name_of(each.claim.result, names)} loses that time " + (
-            f"at {where}." if where else "at no known line."
-        )
-        blocks.append(
-            Item(title, [reason_for(each.claim, each.difference).text, f"Cause: {each.claim.cause.name}"])
-        )
+    blocks += [_loss(*each, names) for each in _leading(found)]
     for first in run.measured[:1]:
         judgements = (results.of_programs(each.runs, each.baseline, each.candidate) for each in pairs)
         blocks += [
             *compared(run, first) * any(each and each.verdict for each in judgements),
             Note(coverage(run, first)),
         ]
-    return blocks
+    return blocks + _uneven_epochs(run, names)
 
 
 def table(found: Survey) -> list[Block]:
@@ -187,10 +222,16 @@ def table(found: Survey) -> list[Block]:
             rows,
             optional=("p99", "start-up"),
         )
-    ] * bool(rows)
+    ] * bool(rows) + [Note("An item is a row of the model's input, in any of a step's calls.")] * any(
+        each.items_from == "input" for each in run.measured
+    )
 
 
 def details(found: Survey, most_rows: int) -> list[Block]:
-    """The account of the largest difference."""
-    differences = [each for each in found.findings if each.account]
+    """The account of the difference that the answer explains."""
+    leading = [difference for difference, _ in _leading(found)]
+    both = zip(found.diagnosis.conclusions, found.findings, strict=True)
+    differences = [
+        finding for conclusion, finding in both if finding.account and conclusion.difference in leading
+    ]
     return findings.tables(found, differences, most=1, most_rows=most_rows) if differences else []

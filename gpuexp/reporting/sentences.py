@@ -83,7 +83,9 @@ def finding_of(found: Conclusion, names: list[str]) -> Finding:
         baseline_point_id=baseline.point_id if baseline else None,
         baseline_device=baseline.point.device if baseline else None,
         gap_ns=found.gap_ns,
-        account=parts_of(found.difference.rows) if found.difference else [],
+        account=parts_of(found.difference.rows)
+        if found.difference and found.claim.symptom.kind != "spikes"
+        else [],
         module=place.module,
     )
 

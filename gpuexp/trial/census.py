@@ -69,7 +69,7 @@ def _state_of(loader: Any) -> int:
 class Census:
     def __init__(self) -> None:
         self._step = 0
-        self.optimizers: set[torch.optim.Optimizer] = set()
+        self.optimizers = weakref.WeakSet[torch.optim.Optimizer]()
         self._calls: dict[tuple[int, str], tuple[ModelCall, weakref.ref[torch.nn.Module]]] = {}
         self._loaders: dict[str, Loader] = {}
         self._states: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()

@@ -1,13 +1,11 @@
 """Counts a program's steps while it runs. store/watched/steps.py decides them afterwards, with the whole run in view."""
 
-from gpuexp.model.journal import Flag, Part
+from gpuexp.model.journal import MOST_SILENT, Flag, Part
 
 # What can mark a step, from the weakest sign to the strongest.
 BY_TIMER, BY_MODULE, BY_LOADER, BY_OPTIMIZER, BY_NAME = range(1, 6)
 BY_PART = {int(Part.FORWARD): BY_MODULE, int(Part.EVALUATING): BY_MODULE, int(Part.FETCH): BY_LOADER}
 BY_FLAG = [{Flag.OPTIMIZED: BY_OPTIMIZER, Flag.OPENED: BY_NAME}.get(flag, 0) for flag in Flag]
-# Another module, loader or optimizer takes over once the leading one has been silent for this many marks.
-_MOST_SILENT = 16
 # An optimizer that has not stepped yet may do so after this many batches.
 _MOST_ACCUMULATED = 65
 
@@ -26,7 +24,7 @@ class StepCount:
         """Whether this mark is the border of a step."""
         if rank > self.rank or not self.count:
             self.rank, self.at_rank = rank, 0
-        elif owner != self._leader and self._silent < _MOST_SILENT:
+        elif owner != self._leader and self._silent < MOST_SILENT:
             self._silent += 1
             return False
         self._leader, self._silent, self.count, self.at_rank = owner, 0, self.count + 1, self.at_rank + 1

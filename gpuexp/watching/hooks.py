@@ -79,6 +79,8 @@ def install(
     around, steps = int(Part.OTHER), 0
     # The steps that have begun and not ended. More than one means a wrapped optimizer, or one that has raised.
     depth = 0
+    # By the id of each optimizer that has stepped: its number, and the optimizer.
+    places: dict[int, tuple[int, Callable[[], Any]]] = {}
 
     tensor, with_gradients = torch.Tensor, set[tuple[int, bool]]()
 
@@ -196,13 +198,19 @@ def install(
     def end_step(optimizer: Any) -> None:
         nonlocal steps
         steps += 1
-        if id(optimizer) not in trained and len(trained) < _MOST_OPTIMIZERS:
-            trained[id(optimizer)] = {
+        place, known = places.get(id(optimizer), (0, None))
+        if known is None or known() is not optimizer:
+            # One that is made anew, as for each fold, takes the place of one that is gone.
+            for key in [key for key, (_, each) in places.items() if each() is None]:
+                del places[key]
+            place = min(set(range(len(places) + 1)) - {taken for taken, _ in places.values()})
+            places[id(optimizer)] = place, weakref.ref(optimizer)
+            trained[min(place, _MOST_OPTIMIZERS)] = {
                 id(each) for group in optimizer.param_groups for each in group["params"]
             }
         if recorder.base == _OPTIMIZER:
             recorder.base = around
-        recorder.mark(recorder.part if recorder.is_busy else recorder.base, id(optimizer), _OPTIMIZED)
+        recorder.mark(recorder.part if recorder.is_busy else recorder.base, place + 1, _OPTIMIZED)
 
     scaler_step = torch.amp.GradScaler.step
 

@@ -1,16 +1,18 @@
 """Which of a rank's segments make a step, and which stage of it each is."""
 
+import itertools
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuexp.model.journal import PAUSED, STAGES, VALIDATION, Flag, Part
+from gpuexp.model.journal import MOST_SILENT, PAUSED, STAGES, VALIDATION, Flag, Part
 from gpuexp.model.samples import NULL, Sample, SampleColumn
 from gpuexp.store.watched.reading import Integers, Recorded
 
 OUTSIDE = -1
+_MOST_SUCCESSORS = 200
 _ORDER = ("data", "forward", "backward", "optimizer")
 Mask = NDArray[np.bool_]
 
@@ -65,6 +67,21 @@ def _commonest(marks: _Marks, mask: Mask, weights: Any = None) -> Mask:
     return mask & (marks.owner == owners[index[level[index]][-1]])
 
 
+def _with_successors(marks: _Marks, mask: Mask) -> Mask:
+    """As `_commonest`, but where that owner is silent for long, another takes over."""
+    kept, waiting = np.zeros(len(mask), bool), [np.flatnonzero(mask)]
+    for places in itertools.islice(waiting, _MOST_SUCCESSORS):
+        own = np.zeros(len(mask), bool)
+        own[places] = True
+        kept |= (own := _commonest(marks, own))
+        borders = np.concatenate([[-1], np.flatnonzero(own[places]), [len(places)]])
+        waiting += [
+            places[borders[at] + 1 : borders[at + 1]]
+            for at in np.flatnonzero(np.diff(borders) > MOST_SILENT + 1)
+        ]
+    return kept
+
+
 def _numbered(starts: Mask, stop: int) -> Integers:
     step = np.cumsum(starts) - 1
     step[stop:] = OUTSIDE
@@ -87,7 +104,7 @@ def _found(marks: _Marks) -> tuple[str, Integers]:
         turns = np.maximum.accumulate(np.where(opened | (flag == Flag.CLOSED), np.arange(len(flag)), 0))
         return "named", np.where(flag[turns] == Flag.CLOSED, OUTSIDE, step)
     if (optimized := flag == Flag.OPTIMIZED).any():
-        starts = _commonest(marks, optimized)
+        starts = _with_successors(marks, optimized)
         stop = last(starts)
         starts[np.argmax((part != Part.OTHER) | optimized)] = True
         return "optimizer", _numbered(starts, stop)
