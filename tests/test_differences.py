@@ -14,7 +14,8 @@ SETUP = """\
 mask = torch.rand(1_000_000) < 0.5
 floats, small, q = mask.float(), x[:32, :32].clone(), torch.rand(1, 4, 128, 16)
 w = x.clone().requires_grad_()
-attend = torch.nn.functional.scaled_dot_product_attention
+import functools
+attend = functools.partial(torch.nn.functional.scaled_dot_product_attention, is_causal=True)
 """
 
 
@@ -49,7 +50,7 @@ def test_a_hidden_cast_is_the_first_finding_with_its_place_and_not_its_page_faul
 
 def test_the_answer_comes_ahead_of_the_table_and_every_command_gives_the_rows(cast):
     work, run = cast
-    assert run.printed.index("casts bool") < run.printed.index("95% interval")
+    assert flat(run.printed).index("casts bool") < flat(run.printed).index("95% interval")
     work.cli("report", "run", "-o", "page.md")
     texts = work.cli("explain", "run").stdout, work.cli("compare", "run", "--by", "variant").stdout
     for text in (run.printed, *texts, (work.path / "page.md").read_text()):
