@@ -27,9 +27,9 @@ from gpuexp.worker.subject.verify import verify
 from gpuexp.worker.trace.profiler import Profiler
 
 # How far along the trial is once its points are warm, and once the wall clock's rounds are over.
+_WARM, _WALL_DONE = 0.25, 0.9
 # Of a point's budget: how long its memory is watched, unless a gate rests on that.
 _MEMORY_SHARE = 0.2
-_WARM, _WALL_DONE = 0.25, 0.9
 
 
 class _Abandon(Exception):
