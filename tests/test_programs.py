@@ -287,7 +287,7 @@ def test_batching_the_calls_of_a_model_is_judged_for_each_row(work):
     text = "import time, torch\nmodel = torch.nn.ReLU()\nwhile True:\n    model(torch.ones({}, 2))\n    time.sleep({})\n"
     work.write("small.py", text.format(16, 0.01))
     work.write("large.py", text.format(128, 0.02))
-    run = work.run("program=small.py,large.py", *BRIEF)
+    run = work.run("program=small.py,large.py", *BRIEF, "samples=20")
     assert gpuexp.compare(run, by="program")[0].ratio == pytest.approx(0.25, rel=0.6)
     assert "For each item, large.py" in plain(run.printed)
 

@@ -75,7 +75,7 @@ def test_without_an_edit_it_gives_the_line_the_most_to_gain_and_the_command(work
     text = "import time, torch\nmodel = torch.nn.ReLU()\nfor _ in range(40):\n    model(torch.ones(2))\n    time.sleep(0.01)\n"
     work.write("serve.py", text)
     printed = plain(lines := work.cli("tune", "out=run", "serve.py").stdout)
-    assert "None of the edits" in printed and "serve.py:5 takes" in printed and "all of this cost" in printed
+    assert "None of the edits" in printed and "all of this cost at serve.py:5" in printed
     assert "gpuexp program=serve.py,serve_new.py\n" in lines
     assert not (work.path / "run/tune.patch").exists()
 
