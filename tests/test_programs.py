@@ -181,12 +181,12 @@ def test_one_backward_pass_at_the_end_leaves_the_evaluation_as_the_steps(work):
 
 
 def test_the_line_behind_a_difference_is_named_whether_it_costs_in_each_step_or_in_few(work):
-    lines = {"base": "pass", "fills": "torch.ones(2**23)", "naps": "step % 8 or time.sleep(0.0025)"}
+    lines = {"base": "pass", "fills": "torch.ones(2**23)", "naps": "step % 6 or time.sleep(0.0025)"}
     for name, line in lines.items():
         work.write(f"{name}.py", loop() + f"        {line}\n")
     for name in ("fills", "naps"):
-        samples = f"samples={600 if name == 'naps' else 30}"
-        run = work.run(f"program=base.py,{name}.py", "processes=3", samples, "threads=1", out=name)
+        words = ("processes=6", "samples=300") if name == "naps" else ("processes=3", "samples=30")
+        run = work.run(f"program=base.py,{name}.py", *words, "threads=1", out=name)
         assert f"{name}.py loses time to base.py at {name}.py:11." in plain(run.printed)
 
 

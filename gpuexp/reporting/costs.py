@@ -58,7 +58,7 @@ def title(claim: Claim, share: float | None = None) -> str:
     unit = " a pass" if cost.result.is_timer else " a step" * (cost.count > 1)
     # Slow steps can make a share of all the time much less than that of a typical step.
     portion = f"{cost.share if share is None else share:.0%}"
-    portion += " of all time" * (share is not None and abs(share - cost.share) > _ALIKE_SHARES)
+    portion += " of all time" * (share is not None and cost.share - share > _ALIKE_SHARES)
     size = f"{time_text(cost.excess_ns)}{unit} ({portion})"
     lines = [] if cost.result.is_trace_file else lines_of(claim)
     is_there = is_switch(claim) or sum(cost.lines.get(each, 0) for each in lines) > _MOST_SHARE * total_ns(
