@@ -35,7 +35,8 @@ def test_readings_are_rare_only_where_nothing_runs_between_calls(monkeypatch, mo
     monkeypatch.setattr(meter, "getrusage", lambda who: readings.append(who) or read(who))
     rows = rows_of("pass", **more)
     assert (len(readings) < len(rows)) == is_rare
-    known = rows[rows[:, Sample.involuntary_switches] == 0]
+    # A virtual machine's host can pause a call without a switch, and it then has no CPU time.
+    known = rows[(rows[:, Sample.involuntary_switches] == 0) & (rows[:, Sample.wall_ns] < 1_000_000)]
     assert len(known) > 3000 and (known[:, Sample.thread_cpu_ns] > 0).all()
 
 
