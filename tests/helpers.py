@@ -26,6 +26,18 @@ ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "outputs" / "reference"
 DATA = ROOT / "tests" / "data"
 SMALL = ("processes=1", "rounds=2", "samples=4", "warmup=1")
+BRIEF = ("processes=1", "samples=3", "warmup=4", "trace=off")
+LOOP = """
+    import os, sys, time
+    import torch
+    model = torch.nn.Linear(4, 4)
+    optimizer = torch.optim.SGD(model.parameters(), lr={rate})
+    for step in range(10**6):
+        time.sleep({sleep})
+        optimizer.zero_grad()
+        model(torch.ones(2, 4)).square().sum().backward()
+        optimizer.step()
+"""
 
 
 @dataclass
@@ -210,3 +222,7 @@ def commit(work, files):
     git(work, "add", "-A")
     git(work, "commit", "-qm", "change")
     return git(work, "rev-parse", "HEAD")
+
+
+def loop(sleep=0, rate=0.01):
+    return LOOP.format(sleep=sleep, rate=rate)

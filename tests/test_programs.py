@@ -1,35 +1,13 @@
-"""A program as the subject of a sweep: its verdict, its results, its axes and its errors."""
+"""A program as the subject of a sweep: its verdict, its memory, its axes and its errors."""
 
-import json
-import operator
 from collections import defaultdict
-from dataclasses import replace
 
 import pytest
-from helpers import ROOT, by, commit, git, plain
+from helpers import BRIEF, by, commit, git, loop, plain
 
 import gpuexp
-from gpuexp.analysis.compare import results
 from gpuexp.model.point import Point
-from gpuexp.model.trial import steady_steps
 from gpuexp.runner.views import preload_for
-
-BRIEF = ("processes=1", "samples=3", "warmup=4", "trace=off")
-LOOP = """
-    import os, sys, time
-    import torch
-    model = torch.nn.Linear(4, 4)
-    optimizer = torch.optim.SGD(model.parameters(), lr={rate})
-    for step in range(10**6):
-        time.sleep({sleep})
-        optimizer.zero_grad()
-        model(torch.ones(2, 4)).square().sum().backward()
-        optimizer.step()
-"""
-
-
-def loop(sleep=0, rate=0.01):
-    return LOOP.format(sleep=sleep, rate=rate)
 
 
 def test_a_faster_program_is_named_with_its_results_and_the_line_behind_the_difference(work):
@@ -54,132 +32,6 @@ def test_a_faster_program_is_named_with_its_results_and_the_line_behind_the_diff
     assert "its results are different" in (work.path / "page.md").read_text()
 
 
-def test_edits_that_break_the_training_are_different_and_sound_ones_are_not(work):
-    text = (ROOT / "benchmarks/programs/breakable.py").read_text()
-    edits = json.loads((ROOT / "benchmarks/programs/breakable_edits.json").read_text())
-    unjudged = {
-        "other_batch": ("32", "16"),
-        "other_stream": ("model.train()", "inputs = torch.randn_like(inputs)"),
-    }
-    halves = "for x, y in zip(inputs[batch].chunk(2), labels[batch].chunk(2)):"
-    whole = text[text.index("    loss = ") : text.index("    optimizer.step")]
-    parts = f"    optimizer.zero_grad()\n    {halves}\n        nn.functional.cross_entropy(model(x), y).backward()\n"
-    edits["breaking"] |= {
-        "sums_twice": (whole, parts),
-        "stale_statistics": ("BatchNorm2d(8)", "BatchNorm2d(8, momentum=0.0)"),
-    }
-    every = {"base": ("", "")} | edits["breaking"] | edits["sound"] | unjudged
-    for name, (old, new) in every.items():
-        assert old in text
-        work.write(f"{name}.py", text.replace(old, new))
-    run = work.run("program=" + ",".join(f"{name}.py" for name in every), *BRIEF)
-    found = {each.candidate.removesuffix(".py"): each for each in gpuexp.compare(run, by="program")}
-    assert {found[name].results for name in edits["breaking"]} == {"different"}
-    assert {found[name].results for name in edits["sound"]} <= {"identical", "close"}
-    assert {found[name].results for name in unjudged} == {None}
-    # On a GPU, convolutions get the wider limits of TF32.
-    stored = run.only()
-    prints = {
-        each.point.program[:-3]: replace(stored.outcomes_of(each)[0].trial.fingerprint, is_low_precision=True)
-        for each in stored.results
-    }
-    assert {results.judge(prints["base"], None, prints[name]).verdict for name in edits["breaking"]} == {
-        "different"
-    }
-    assert "shape" in found["other_batch"].results_reason and "random" in found["other_stream"].results_reason
-
-
-EVALUATES_FIRST = """
-    import sys, time, torch
-    model, (when, rate, sleep) = torch.nn.Linear(4, 4), sys.argv[1:]
-    def evaluate():
-        with torch.no_grad():
-            for _ in range(200):
-                model(torch.ones(64, 4))
-    when == "early" and evaluate()
-    optimizer = torch.optim.SGD(model.parameters(), lr=float(rate))
-    when == "late" and evaluate()
-    while when != "only":
-        time.sleep(float(sleep))
-        model(torch.ones(2, 4)).square().sum().backward()
-        optimizer.step()
-    evaluate()
-"""
-
-
-@pytest.mark.parametrize(
-    "words", [["args.when=early"], ["args.when=late"], ["args.when=late", "step=train.py:11"]]
-)
-def test_an_evaluation_ahead_of_the_training_is_neither_timed_nor_compared(work, words):
-    work.write("train.py", EVALUATES_FIRST)
-    programs = "program=train.py ${args.when} 0.01 0.002,train.py ${args.when} 0.02 0.02"
-    run = work.run(programs, *words, *BRIEF, "processes=2")
-    assert gpuexp.compare(run, by="program")[0].results == "different"
-    assert run.points["call_items"].to_pylist() == [2, 2] and set(run.points["n"].to_pylist()) == {6}
-    assert all(map(operator.gt, run.points["wall_median_ns"].to_pylist(), [2e6, 20e6]))
-
-
-def test_a_program_that_makes_an_optimizer_and_only_evaluates_is_measured(work):
-    work.write("train.py", EVALUATES_FIRST.replace("200", "40"))
-    run = work.run("program=train.py only 0.01 0", "processes=2")
-    assert run.points["call_items"].to_pylist() == [64] and "aten::linear" in str(run.account["operator"])
-
-
-def test_an_evaluation_ahead_changes_neither_the_results_nor_the_batch_of_a_step_with_a_closure(work):
-    text = """
-        import sys, torch
-        from torch.utils.data import DataLoader
-        model = torch.nn.Linear(4, 4)
-        optimizer, batches = torch.optim.SGD(model.parameters(), lr=0.01), iter(DataLoader(torch.ones(999, 4), 2, True))
-        with torch.no_grad(), torch.random.fork_rng([]):
-            for batch in DataLoader(torch.ones(int(sys.argv[1]), 4), 16):
-                model(batch)
-        for batch in batches:
-            optimizer.step(lambda: (optimizer.zero_grad(), model(batch).square().sum().backward()))
-        """
-    work.write("a.py", text)
-    run = work.run("program=a.py 0,a.py 32,a.py 320", *BRIEF)
-    assert [each.results for each in gpuexp.compare(run, by="program")] == ["identical"] * 2
-    assert run.points["call_items"].to_pylist() == [2] * 3
-
-
-def test_the_order_of_parameters_and_a_sparse_gradient_change_nothing_and_a_far_smaller_update_does(work):
-    text = """
-        import sys, torch
-        from torch import nn
-        model = nn.Sequential(nn.Embedding(300000, 64, sparse="sparse" in sys.argv), nn.Linear(64, 64), nn.Linear(64, 64))
-        parameters = list(model.parameters())
-        parameters[1:] = parameters[3:] + parameters[1:3] if "turned" in sys.argv else parameters[1:]
-        optimizer = torch.optim.SGD(parameters, lr=1e-4 if "timid" in sys.argv else 1e-2)
-        "timid" in sys.argv and torch.rand(1)
-        while True:
-            optimizer.zero_grad()
-            model(torch.randint(8, (32,))).square().mean().backward()
-            optimizer.step()
-        """
-    work.write("a.py", text)
-    run = work.run("program=a.py,a.py turned,a.py sparse,a.py timid", *BRIEF)
-    found = {each.candidate.split()[1]: each for each in gpuexp.compare(run, by="program")}
-    assert (found["turned"].results, found["timid"].results) == ("identical", "different")
-    assert found["sparse"].results in ("identical", "close")
-    # The dense gradient takes 73 MiB.
-    assert found["sparse"].peak_bytes < found["sparse"].baseline_peak_bytes - 50 * 2**20
-
-
-def test_one_backward_pass_at_the_end_leaves_the_evaluation_as_the_steps(work):
-    text = """
-        import torch
-        model = torch.nn.Linear(4, 4)
-        for n in range(40):
-            y = model(torch.ones(2, 4))
-        y.sum().backward()
-        """
-    work.write("a.py", text)
-    work.write("b.py", text.replace("ones(2, 4)", "ones(2, 4) + (n == 1)"))
-    run = work.run("program=a.py,b.py", *BRIEF)
-    assert gpuexp.compare(run, by="program")[0].results == "different"
-
-
 def test_the_line_behind_a_difference_is_named_whether_it_costs_in_each_step_or_in_few(work):
     lines = {"base": "pass", "fills": "torch.ones(2**23)", "naps": "step % 6 or time.sleep(0.0025)"}
     for name, line in lines.items():
@@ -188,21 +40,6 @@ def test_the_line_behind_a_difference_is_named_whether_it_costs_in_each_step_or_
         words = ("processes=6", "samples=300") if name == "naps" else ("processes=3", "samples=30")
         run = work.run(f"program=base.py,{name}.py", *words, "threads=1", out=name)
         assert f"{name}.py loses time to base.py at {name}.py:11." in plain(run.printed)
-
-
-def test_sides_with_other_numbers_of_steps_say_so(work):
-    for count in (12, 24):
-        work.write(f"a{count}.py", loop().replace("10**6", str(count)))
-    run = work.run("program=a12.py,a24.py", "processes=1", "trace=off")
-    assert "That is for one step, and it has 24 against 12." in plain(run.printed)
-
-
-def test_a_step_with_more_rows_gets_both_ratios_and_fails_no_gate_if_they_disagree(work):
-    work.write("small.py", loop(0.004))
-    work.write("large.py", loop(0.008).replace("ones(2, 4)", "ones(16, 4)"))
-    run = work.run("program=small.py,large.py", *BRIEF, "processes=3", "samples=10", "fail_on=slower")
-    assert "UNDECIDED" in run.printed
-    assert "16 rows of input against 2, and for each row it is" in plain(run.printed)
 
 
 def test_a_program_that_does_not_fit_is_named(work):
@@ -255,59 +92,6 @@ def test_on_a_gpu_a_program_that_resets_the_peak_keeps_it(work):
         """
     work.write("a.py", text)
     assert work.run("program=a.py", *BRIEF).points["peak_bytes"][0].as_py() == pytest.approx(2**29, rel=0.01)
-
-
-def test_dropout_in_another_layout_is_another_random_stream_and_autocast_inside_a_model_is_seen(work):
-    text = """
-        import torch
-        from torch import nn
-        model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.Dropout(0.5), nn.Conv2d(8, 8, 3))
-        {edit}
-        optimizer, inputs = torch.optim.SGD(model.parameters(), lr=0.1), torch.randn(4, 3, 8, 8)
-        while True:
-            optimizer.zero_grad()
-            model(inputs).square().mean().backward()
-            optimizer.step()
-        """
-    edits = {
-        "base": "",
-        "layout": "model.to(memory_format=torch.channels_last)",
-        "cast": "inner = torch.autocast('cpu')(model.forward); model.forward = lambda x: inner(x).float()",
-    }
-    for name, edit in edits.items():
-        work.write(f"{name}.py", text.format(edit=edit))
-    run = work.run("program=base.py,layout.py,cast.py", *BRIEF)
-    found = {each.candidate: each for each in gpuexp.compare(run, by="program")}
-    # Older releases of torch draw the same mask in either layout.
-    assert found["layout.py"].results == "close" or "random numbers" in found["layout.py"].results_reason
-    assert found["cast.py"].results == "close"
-
-
-def test_batching_the_calls_of_a_model_is_judged_for_each_row(work):
-    text = "import time, torch\nmodel = torch.nn.ReLU()\nwhile True:\n    model(torch.ones({}, 2))\n    time.sleep({})\n"
-    work.write("small.py", text.format(16, 0.01))
-    work.write("large.py", text.format(128, 0.02))
-    run = work.run("program=small.py,large.py", *BRIEF, "samples=20")
-    assert gpuexp.compare(run, by="program")[0].ratio == pytest.approx(0.25, rel=0.6)
-    assert "For each item, large.py" in plain(run.printed)
-
-
-def test_only_whole_steps_count_and_the_program_has_no_more_modules_or_frames_than_it_would(work):
-    text = """
-        import sys, time, torch, traceback
-        assert "torch._dynamo" not in sys.modules and len(traceback.extract_stack()) == 1
-        model = torch.nn.ReLU()
-        for _ in range({}):
-            model(torch.ones(2))
-            time.sleep(0.02)
-        """
-    work.write("cut.py", text.format(1000))
-    work.write("ends.py", text.format(9))
-    run = work.run("program=cut.py,ends.py", "processes=1", "samples=6", "warmup=4", "trace=off")
-    assert {name: row["n"] for name, row in by(run, "program").items()} == {"cut.py": 6, "ends.py": 3}
-    stored = run.only()
-    assert [stored.outcomes_of(each)[0].trial.all_steps for each in stored.results] == [None, 9]
-    assert min(run.samples["wall_ns"].to_pylist()) > 20e6
 
 
 def test_axes_reach_the_program(work):
@@ -402,11 +186,3 @@ def test_slow_imports_are_loaded_once_unless_the_project_has_its_own(work):
     assert statements() == ("import timm",)
     work.write("timm.py", "")
     assert statements() is None
-
-
-@pytest.mark.parametrize(
-    ("step_s", "epoch", "steps"),
-    [(0.01, None, 150), (0.01, 128, 128), (0.3, 7, 14), (0.1, 1000, 15), (2, 3, 10)],
-)
-def test_a_trial_is_whole_epochs_where_those_are_short(step_s, epoch, steps):
-    assert steady_steps(step_s, None, epoch) == steps

@@ -19,8 +19,7 @@ _STALE = (
 
 
 def _made(project: Project, loaders: list[Loader]) -> list[rewrites.Call]:
-    found = rewrites.calls(project, r".*DataLoader")
-    return [each for each in found if any(rewrites.is_at(*each, loader.where) for loader in loaders)]
+    return rewrites.calls_at(project, r".*DataLoader", [each.where for each in loaders])
 
 
 def _set(project: Project, loaders: list[Loader], **values: object) -> Iterator[Change]:

@@ -46,12 +46,7 @@ def remedy(
 
 def calls_seen(project: Project, seen: Evidence, pattern: str, times: int = 1) -> list[rewrites.Call]:
     """Those that the program has made at least so many times."""
-    lines = [each.where for each in seen.lines if each.count >= times]
-    return [
-        each
-        for each in rewrites.calls(project, pattern)
-        if any(rewrites.is_at(*each, where) for where in lines)
-    ]
+    return rewrites.calls_at(project, pattern, [each.where for each in seen.lines if each.count >= times])
 
 
 def training_arguments(project: Project) -> list[rewrites.Call]:

@@ -23,6 +23,10 @@ def calls(project: Project, pattern: str) -> list[Call]:
     ]
 
 
+def calls_at(project: Project, pattern: str, wheres: Sequence[str]) -> list[Call]:
+    return [each for each in calls(project, pattern) if any(is_at(*each, where) for where in wheres)]
+
+
 def argument(found: Call, keyword: str) -> str | None:
     file, call = found
     return next(

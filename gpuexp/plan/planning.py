@@ -42,9 +42,12 @@ def make_plan(experiment: Experiment, catalog: Catalog) -> Plan:
         raise BadInput(
             "fail_on needs something to compare: variants, or two values of program, patch, rev or python, like rev=main,."
         )
-    if len({(each.apart_from("items"), each.items) for each in points}) > len(
-        {each.apart_from("items") for each in points}
-    ):
+    amounts = (
+        {(each.apart_from("items"), each.items) for each in points}
+        if any(each.items for each in points)
+        else set()
+    )
+    if len(amounts) > len({call for call, _ in amounts}):
         raise BadInput(
             "items would give one and the same call several amounts of work. Take it from an axis, like "
             "items='${args.batch}', or give each variant its own."

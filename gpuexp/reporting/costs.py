@@ -10,6 +10,7 @@ from gpuexp.trace.difference import rows_by, total_ns
 _MOST_NAMED, _MOST_LINES, _LONGEST_NAME = 3, 5, 80
 # An operator, a kernel or a line is named from this share of the cost.
 _NAMED_SHARE, _MOST_SHARE, _ALL_SHARE = 0.1, 0.8, 0.95
+# A share of all time is named as such if it is this far below the share of a typical step.
 _ALIKE_SHARES = 0.03
 
 
@@ -56,7 +57,6 @@ def title(claim: Claim, share: float | None = None) -> str:
     """`share` is of the whole run, where that is known."""
     cost = claim.cost
     unit = " a pass" if cost.result.is_timer else " a step" * (cost.count > 1)
-    # Slow steps can make a share of all the time much less than that of a typical step.
     portion = f"{cost.share if share is None else share:.0%}"
     portion += " of all time" * (share is not None and cost.share - share > _ALIKE_SHARES)
     size = f"{time_text(cost.excess_ns)}{unit} ({portion})"

@@ -3,7 +3,6 @@
 import math
 
 from gpuexp.analysis.causes.cause import Claim, Difference
-from gpuexp.analysis.compare import results
 from gpuexp.analysis.compare.pairs import Pair
 from gpuexp.analysis.compare.results import Judgement
 from gpuexp.model import labels
@@ -100,7 +99,7 @@ def _verdict(pair: Pair) -> str:
     else:
         speed = f"{other} is {change_against(pair.ratio.value, base)}{interval_text(pair)}"
     speed = "For each item, " * (pair.work_ratio != 1) + speed
-    judgement = results.of_programs(pair.runs, pair.baseline, pair.candidate)
+    judgement = pair.judgement
     return (
         speed
         + (results_text(judgement, is_slower=pair.ratio.verdict == "slower") if judgement else ".")
@@ -195,7 +194,7 @@ def opening(found: Survey) -> list[Block]:
         blocks.append(Note(f"{name_of(only, names)} takes {time_text(only.wall_ns)}{interval}."))
     blocks += [_loss(*each, names) for each in _leading(found)]
     for first in run.measured[:1]:
-        judgements = (results.of_programs(each.runs, each.baseline, each.candidate) for each in pairs)
+        judgements = (each.judgement for each in pairs)
         blocks += [
             *compared(run, first) * any(each and each.verdict for each in judgements),
             Note(coverage(run, first)),

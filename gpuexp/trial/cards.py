@@ -8,18 +8,22 @@ from typing import Any
 import torch
 
 
-def _peaks(kind: str) -> Counter[int]:
-    """By card, for those that it has used. An allocator of the user's own keeps no such figures."""
+def _stats() -> list[dict[str, Any]]:
+    """For each card. An allocator of the user's own keeps none."""
     if not torch.cuda.is_initialized() or torch.cuda.get_allocator_backend() == "pluggable":
-        return Counter()
-    stats = map(torch.cuda.memory_stats_as_nested_dict, range(torch.cuda.device_count()))
+        return []
+    return list(map(torch.cuda.memory_stats_as_nested_dict, range(torch.cuda.device_count())))
+
+
+def _peaks(stats: list[dict[str, Any]], kind: str) -> Counter[int]:
+    """By card, for those that the program has used."""
     return +Counter({card: each[kind]["all"]["peak"] for card, each in enumerate(stats)})
 
 
 def synchronize() -> None:
     if torch.cuda.is_initialized():
         has_choice = torch.cuda.device_count() > 1
-        for card in (has_choice and _peaks("reserved_bytes")) or [torch.cuda.current_device()]:
+        for card in (has_choice and _peaks(_stats(), "reserved_bytes")) or [torch.cuda.current_device()]:
             torch.cuda.synchronize(card)
 
 
@@ -35,13 +39,17 @@ class Peaks:
     def _kept_over(self, reset: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(reset)
         def kept(*args: Any, **kwargs: Any) -> None:
-            for kind in self._most:
-                self.total(kind)
+            self._read()
             reset(*args, **kwargs)
 
         return kept
 
+    def _read(self) -> None:
+        stats = _stats()
+        for kind, most in self._most.items():
+            most |= _peaks(stats, kind)
+
     def total(self, kind: str) -> int | None:
         """None if it has held nothing on any card."""
-        self._most[kind] |= _peaks(kind)
+        self._read()
         return self._most[kind].total() or None

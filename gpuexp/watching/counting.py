@@ -16,7 +16,7 @@ class StepCount:
         # All borders between steps so far, and those since the rank last rose.
         self.count = self.at_rank = 0
         self.has_optimizer = False
-        # A program under test is known not to, until its first backward pass.
+        # Whether it may be adding up gradients for a step. A trial rules that out until the first backward pass.
         self.may_accumulate = True
         self._leader = self._silent = 0
 

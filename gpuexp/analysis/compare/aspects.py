@@ -7,7 +7,6 @@ from statistics import fmean
 from typing import Literal
 
 from gpuexp.analysis import noise
-from gpuexp.analysis.compare import results
 from gpuexp.analysis.compare.pairs import Pair
 from gpuexp.analysis.compare.ratios import welch_degrees
 from gpuexp.analysis.compare.results import Judgement
@@ -131,7 +130,7 @@ def aspects_of(pairs: list[Pair]) -> dict[Pair, Aspects]:
     memories = judged(list(map(_memory, pairs)), threshold)
     tails = judged(list(map(_tail, pairs)), max(threshold, _TAIL_THRESHOLD))
     return {
-        pair: Aspects(pair, memory, tail, results.of_programs(pair.runs, pair.baseline, pair.candidate))
+        pair: Aspects(pair, memory, tail, pair.judgement)
         for pair, memory, tail in zip(pairs, memories, tails, strict=True)
     }
 

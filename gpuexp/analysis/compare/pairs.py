@@ -58,6 +58,11 @@ class Pair:
         return _work_ratio(self.baseline, self.candidate, self.axis)
 
     @functools.cached_property
+    def judgement(self) -> results.Judgement | None:
+        """Whether the two compute the same. None unless both are programs."""
+        return results.of_programs(self.runs, self.baseline, self.candidate)
+
+    @property
     def ratio_by_rows(self) -> float | None:
         """For two programs whose steps may not be the same work: the ratio for one row of their models' inputs."""
         base, other = self.baseline, self.candidate
@@ -67,8 +72,7 @@ class Pair:
             or base.call_items == other.call_items
         ):
             return None
-        judgement = results.of_programs(self.runs, base, other)
-        is_unlike = judgement and judgement.obstacle in ("steps", "shapes")
+        is_unlike = self.judgement and self.judgement.obstacle in ("steps", "shapes")
         return self.ratio.value * base.call_items / other.call_items if is_unlike else None
 
     @property

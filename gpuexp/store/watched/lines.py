@@ -10,8 +10,7 @@ from gpuexp.store.watched import rows
 from gpuexp.store.watched.reading import Integers, Recorded
 from gpuexp.store.watched.steps import Mask, Steps
 
-# A stage gets a stack if it is this much over its median, and at most this many times. A short one has to double,
-# and to be over by the first figure.
+# A stage is slow if it is over its median by as much again, held between these two figures. Only so many get a stack.
 _SLOW_NS, _MOST_STACKS = (500_000, 3_000_000), 20_000
 _MOST_LINES = 100
 

@@ -12,6 +12,7 @@ from gpuexp.model.samples import NULL, Sample, SampleColumn
 from gpuexp.store.watched.reading import Integers, Recorded
 
 OUTSIDE = -1
+# Each optimizer that takes over from another costs a pass over all segments.
 _MOST_SUCCESSORS = 200
 _ORDER = ("data", "forward", "backward", "optimizer")
 Mask = NDArray[np.bool_]
