@@ -22,7 +22,7 @@ import sys, time, torch
 begun, ended = (torch.cuda.Event(enable_timing=True) for _ in range(2))
 for _ in range(2):
     begun.record(); torch.cuda._sleep(10**8); ended.record(); ended.synchronize()
-launch = lambda ms, cycles=10**8 / begun.elapsed_time(ended): torch.cuda._sleep(int(ms * cycles))
+launch = lambda ms, cycles=10**8 / begun.elapsed_time(ended): torch.cuda._sleep(int(ms * cycles))  # launch
 """
 LOOP = """\
 class Data(torch.utils.data.Dataset):
@@ -63,9 +63,13 @@ def test_queued_work_belongs_to_the_part_that_launched_it_and_hides_the_wait_for
     run = watched(work, script, arguments=["15"])
     wall, host = medians_ms(run, "wall_ns"), medians_ms(run, "call_ns")
     assert wall.forward == pytest.approx(60, rel=0.1) and host.forward < 10
-    assert wall.data < 1 and host.data > 10 and "The GPU is the bottleneck" in run.printed
+    assert wall.data < 1 and host.data > 10
     assert set(run.points["device"].to_pylist()) == {"cuda"}
-    assert "queued on the device forward" in run.printed
+    if script.startswith(REAL):
+        assert "the GPU is busy for 100% of it" in run.printed and line_of(script, "launch") in run.printed
+    else:
+        # The scripted queue leaves no kernels in a trace.
+        assert "The GPU is the bottleneck" in run.printed and "queued on the device forward" in run.printed
     spikes = [each for each in gpuexp.explain(run) if each.symptom == "spikes"]
     assert spikes[0].stage == "forward" and "the time passed on the GPU" in spikes[0].evidence
     assert not [each for each in spikes if each.where == line_of(script, "wait") and each.lost_ns > 3e8]
