@@ -7,6 +7,7 @@ from helpers import SMALL, by
 from made_up import MS, Made, row, stored
 
 import gpuexp
+from gpuexp.analysis.requests import candidates
 from gpuexp.model.account import Entry
 from gpuexp.trace.operands import Operands
 
@@ -246,3 +247,24 @@ def test_each_part_of_a_result_is_held_to_its_own_reference(work, value, referen
         "conf/sweep/mine.yaml", json.dumps({"grid": {"stmt": value, "reference": reference, "shape": 4}})
     )
     assert work.run("+sweep=mine", *SMALL, "trace=off").points["misses_reference"].to_pylist() == [misses]
+
+
+def beside_a_neighbor(path, other_ms):
+    """Before any tracing, so that only the neighbour's 0.3 ms have a cause."""
+    neighbor = Made({"variant": "neighbor", "before": "other()"}, 1.3 * MS)
+    other = Made({"variant": "other", "stmt": "more()"}, other_ms * MS)
+    return stored(path / "run", Made({"variant": "alone"}), neighbor, other)
+
+
+@pytest.mark.parametrize(("other_ms", "needed"), [(1.8, {"alone", "other"}), (1.15, set())])
+def test_the_largest_difference_is_traced_though_a_smaller_one_has_its_cause(tmp_path, other_ms, needed):
+    run = beside_a_neighbor(tmp_path, other_ms).only()
+    names = {each.key[:2]: each.point.variant for each in run.measured}
+    assert {names[each.key] for each in candidates(run, {0}) if each.request.is_needed} - {
+        "neighbor"
+    } == needed
+
+
+@pytest.mark.parametrize(("other_ms", "first"), [(1.8, "neighbor"), (4, "other")])
+def test_a_far_larger_difference_leads_even_without_a_cause(tmp_path, other_ms, first):
+    assert gpuexp.explain(beside_a_neighbor(tmp_path, other_ms))[0].variant == first

@@ -183,16 +183,18 @@ def _widest(explained: dict[Difference, Claim]) -> Iterator[Conclusion]:
         widest.setdefault((found.result.key, explained[found].cause), found)
     # A stage says more than the total does.
     staged = {(each.result.key[:2], each.pair.axis) for each in explained if not each.result.is_whole}
-    said = {found.pair.axis for found, claim in explained.items() if claim.cause is not UNEXPLAINED}
+    said_ns: dict[str | None, float] = defaultdict(float)
+    for found in (each for each in widest.values() if explained[each].cause is not UNEXPLAINED):
+        said_ns[found.pair.axis] = max(said_ns[found.pair.axis], found.excess_ns)
     for found in widest.values():
         claim, axis = explained[found], found.pair.axis
         if found.result.stage == "total" and (found.result.key[:2], axis) in staged:
             continue
         if claim.cause is UNEXPLAINED and claim.symptom is found:
-            # Report one unexplained difference for an axis at most, and none if another on that axis has a cause.
-            if axis in said or found.is_of_conditions:
+            # An axis gets one difference without a cause at most, and only if that outweighs those with one.
+            if _UNEXPLAINED_WEIGHT * found.excess_ns <= said_ns[axis] or found.is_of_conditions:
                 continue
-            said.add(axis)
+            said_ns[axis] = np.inf
         if found.kind not in claim.cause.expected_in:
             yield Conclusion(claim, "difference", found)
 

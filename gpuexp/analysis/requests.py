@@ -8,8 +8,9 @@ import numpy as np
 
 from gpuexp.analysis.arbiter import Conclusion
 from gpuexp.analysis.causes.cause import LEVEL_SHARE, Basis, Claim, Profile
+from gpuexp.analysis.causes.results import UNEXPLAINED
 from gpuexp.analysis.compare import gate
-from gpuexp.analysis.diagnosis import diagnose
+from gpuexp.analysis.diagnosis import Diagnosis, diagnose
 from gpuexp.analysis.series import Series
 from gpuexp.analysis.symptoms.kinds import Drift, Pause, Stalls
 from gpuexp.analysis.symptoms.stalls import LONG_FIRST_NS
@@ -59,6 +60,17 @@ def _points_of(found: Conclusion) -> list[PointKey]:
     return [own] * (_needs_a_trace(found.claim) and not found.difference)
 
 
+def _without_a_cause(diagnosis: Diagnosis, least_ns: float) -> list[PointKey]:
+    """The sides of the largest difference that has no cause yet. A trace may give it one, and make it the answer."""
+    unexplained = (
+        found
+        for found, claim in diagnosis.explained.items()
+        if claim.cause is UNEXPLAINED and not found.is_of_conditions and found.excess_ns > least_ns
+    )
+    largest = max(unexplained, key=lambda each: each.excess_ns, default=None)
+    return [side.result.key[:2] for side in (largest.slow, largest.fast)] if largest else []
+
+
 def candidates(run: StoredRun, groups: Container[int]) -> list[Candidate]:
     """Every measured point of these groups, the most wanted first."""
     found: dict[PointKey, Candidate] = {}
@@ -75,6 +87,7 @@ def candidates(run: StoredRun, groups: Container[int]) -> list[Candidate]:
     asked = [each for each in diagnosis.conclusions if each.rank != "result"]
     asked = [each for each in asked if not each.claim.cause.from_outside or each.baseline]
     needed = _points_of(asked[0]) if asked else []
+    needed += _without_a_cause(diagnosis, (asked and asked[0].gap_ns) or 0)
     needed += [side.key[:2] for pair in gate.failing(run)[:1] for side in (pair.baseline, pair.candidate)]
     if len(found) <= 2 and (not asked or (needed and asked[0].rank in ("level", "remark"))):
         needed = list(found)  # with little to explain, the answer is where the time goes
