@@ -40,9 +40,10 @@ isolation: shared
 clocks:
 - wall
 - device
-quickest_stream: false
 evidence: true
 trace: auto
+step: auto
+steps: auto
 rtol: auto
 atol: auto
 seed: 0

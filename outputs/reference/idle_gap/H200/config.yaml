@@ -31,9 +31,10 @@ budget: 50ms
 isolation: shared
 clocks:
 - wall
-quickest_stream: false
 evidence: true
 trace: auto
+step: auto
+steps: auto
 rtol: auto
 atol: auto
 seed: 0
