@@ -79,7 +79,8 @@ def test_evidence_does_not_hide_a_busy_neighbour(work):
         "import os, subprocess, sys; os.sched_setaffinity(0, {min(os.sched_getaffinity(0))}); "
         f"subprocess.Popen([sys.executable, '-c', {neighbor!r}], stdout=subprocess.PIPE).stdout.readline()"
     )
-    run = work.run(f"setup={setup}", "stmt=sum(range(3000))", "samples=3000", "processes=1")
+    # A virtual machine can stand still for 100 ms, and the neighbour must cost more than that.
+    run = work.run(f"setup={setup}", "stmt=sum(range(3000))", "samples=30000", "processes=1")
     steady = run.samples.to_pandas().query("phase == 'steady'")
     assert steady.runqueue_ns.sum() > 0.25 * steady.wall_ns.sum()
     assert gpuexp.explain(run)[0].cause == "preempted"
