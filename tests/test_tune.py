@@ -74,6 +74,8 @@ def test_ctrl_c_gives_what_it_has(work):
 def test_without_an_edit_it_gives_the_line_the_most_to_gain_and_the_command(work):
     text = "import time, torch\nmodel = torch.nn.ReLU()\nfor _ in range(40):\n    model(torch.ones(2))\n    time.sleep(0.01)\n"
     work.write("serve.py", text)
+    # With more threads, a busy machine would be a reason to try one.
+    work.env["OMP_NUM_THREADS"], work.is_fresh = "1", True
     printed = plain(lines := work.cli("tune", "out=run", "serve.py").stdout)
     assert "None of the edits" in printed and "all of this cost at serve.py:5" in printed
     assert "gpuexp program=serve.py,serve_new.py\n" in lines
