@@ -1,8 +1,10 @@
 """The rules for one point's slow calls, and the arbiter between them, on made-up rows."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from made_up import MS, Made, kinds, stored
+from made_up import MS, Made, kinds, row, stored
 
 import gpuexp
 from gpuexp.analysis.causes import CAUSES
@@ -67,6 +69,26 @@ def test_spikes_with_different_causes_are_told_apart_and_ordered_by_their_cost(f
     assert (sleep.cause, sleep.where, sleep.check, sleep.covered) == ("unexplained", "stmt:2", [], None)
     assert (collection.cause, collection.check) == ("gc", ["gc=frozen"]) and collection.covered > 0.99
     assert (sleep.lost_ns, collection.lost_ns) == pytest.approx((1200 * MS, 600 * MS), rel=0.01)
+
+
+def test_the_kernel_time_of_some_stalls_does_not_make_the_page_faults_of_others_dear(found):
+    def edit(calls):
+        calls.slow(calls.i % 50 == 10, 300 * MS, minor_faults=600, system_cpu_ns=280 * MS, file_bytes=2**27)
+        calls.slow(calls.i % 50 == 30, 200 * MS, on="asleep", minor_faults=500)
+
+    assert kinds(found(Made(edit=edit))) == [("io", "spikes"), ("unexplained", "spikes")]
+
+
+@pytest.mark.parametrize(("sampled", "named"), [("a.py:8", "a.py:5"), ("a.py:11", "a.py:11")])
+def test_a_traced_backward_pass_places_only_the_stalls_that_were_sampled_in_it(found, sampled, named):
+    def edit(calls):
+        calls.slow(calls.i % 20 == 10, 30 * MS, on="asleep", stack={"where": sampled})
+
+    usual = [row(None, MS / 2, where="a.py:8", stage="backward"), row("aten::mm", MS / 2, where="a.py:5")]
+    slow = [row("MmBackward0", 30 * MS, where="a.py:5", stage="backward"), *usual]
+    account = usual + [replace(each, kind="slow") for each in slow]
+    findings = found(Made({"program": "a.py"}, MS, edit, account))
+    assert [each.where for each in findings if each.symptom == "spikes"] == [named]
 
 
 def test_small_hiccups_are_no_finding_until_they_add_up(tmp_path):

@@ -141,6 +141,14 @@ def _by_length(slow: Stalls, mask: arbiter.Mask) -> list[arbiter.Mask]:
     return [each for each in (is_long, mask & ~is_long) if each.any()] if stand_apart else [mask]
 
 
+def _calls_backward(series: Series, place: Place) -> bool:
+    """Whether a program's stack sample is at a line that runs the backward pass."""
+    rows = series.account.steady if series.is_watched and series.account else []
+    return (series.is_watched and series.result.stage == "backward") or any(
+        (each.where, each.stage, each.operator) == (place.where, "backward", None) for each in rows
+    )
+
+
 def _place_of(series: Series, cause: Cause, slow: Stalls) -> Entry | Place | None:
     """Places slow calls by their stack samples. A trace of such calls adds the operator, if it agrees on the line."""
     weights: dict[Place, float] = defaultdict(float)
@@ -157,7 +165,9 @@ def _place_of(series: Series, cause: Cause, slow: Stalls) -> Entry | Place | Non
         series, "first" if slow.kind == "first_call" else "slow", stats.median(slow.each_excess_ns)
     )
     # A stack sample has the line that calls the backward pass, and a trace the forward line that is behind it.
-    agrees = entry and (not place or place.where == entry.where or (series.is_watched and is_backward(entry)))
+    agrees = entry and (
+        not place or place.where == entry.where or (is_backward(entry) and _calls_backward(series, place))
+    )
     # In a sweep, only the very longest of some short stalls get a sample, and at their end.
     is_untypical = not series.is_watched and sum(weights.values()) < _TRIFLE_SHARE * slow.lost_ns
     return entry if agrees or (entry and is_untypical) else place

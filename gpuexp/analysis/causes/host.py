@@ -21,7 +21,7 @@ _DEAREST_FAULT_FACTOR = 8
 # A huge page can cost this much. A call with more than _MOST_HUGE_PAGES faults is taken to touch small pages.
 _HUGE_PAGE_NS, _MOST_HUGE_PAGES = 500_000, 2000
 # Time in the kernel is counted in scheduler ticks, so it is believed only where it spans several.
-_SEVERAL_TICKS_NS = 20_000_000
+_TICK_NS, _SEVERAL_TICKS_NS = 4_000_000, 20_000_000
 
 
 @dataclass(frozen=True)
@@ -130,8 +130,11 @@ def _fault_time(series: Series, calls: Indices) -> Floats:
     faults = series.count_at(Sample.minor_faults, calls)
     faults, cost_ns = faults * (faults >= LEAST_FAULTS), series.result.hardware.page_fault_ns or 0
     few = (faults > 0) & (faults < _MOST_HUGE_PAGES)
-    if (kernel_ns := series.count_at(Sample.system_cpu_ns, calls[few]).sum()) > _SEVERAL_TICKS_NS:
-        return faults * np.where(few, np.clip(kernel_ns / faults[few].sum(), cost_ns, _HUGE_PAGE_NS), cost_ns)
+    kernel_ns = series.count_at(Sample.system_cpu_ns, calls) * few
+    if kernel_ns.sum() > _SEVERAL_TICKS_NS:
+        # The calls' kernel time is pooled to even out its ticks. No call gets more than a tick of another's.
+        pooled_ns = faults * few * min(kernel_ns.sum() / faults[few].sum(), _HUGE_PAGE_NS)
+        return np.maximum(faults * cost_ns, np.minimum(pooled_ns, kernel_ns + _TICK_NS))
     return faults * cost_ns
 
 
