@@ -82,7 +82,8 @@ def watched(seed: int, count: int) -> tuple[gpuexp.Run, dict[str, str]]:
 
 
 def alarms(run: gpuexp.Run) -> list[gpuexp.Finding]:
-    return [each for each in gpuexp.explain(run) if each.symptom != "first_call"]
+    """Every program has a first step, and work of its own."""
+    return [each for each in gpuexp.explain(run) if each.symptom != "first_call" and each.cause != "own_work"]
 
 
 def main(first: int) -> None:
