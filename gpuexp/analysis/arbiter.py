@@ -183,6 +183,7 @@ def _widest(explained: dict[Difference, Claim]) -> Iterator[Conclusion]:
         widest.setdefault((found.result.key, explained[found].cause), found)
     # A stage says more than the total does.
     staged = {(each.result.key[:2], each.pair.axis) for each in explained if not each.result.is_whole}
+    # For each axis, its largest difference that has a cause.
     said_ns: dict[str | None, float] = defaultdict(float)
     for found in (each for each in widest.values() if explained[each].cause is not UNEXPLAINED):
         said_ns[found.pair.axis] = max(said_ns[found.pair.axis], found.excess_ns)

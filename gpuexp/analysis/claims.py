@@ -143,10 +143,10 @@ def _by_length(slow: Stalls, mask: arbiter.Mask) -> list[arbiter.Mask]:
 
 def _calls_backward(series: Series, place: Place) -> bool:
     """Whether a program's stack sample is at a line that runs the backward pass."""
-    rows = series.account.steady if series.is_watched and series.account else []
-    return (series.is_watched and series.result.stage == "backward") or any(
-        (each.where, each.stage, each.operator) == (place.where, "backward", None) for each in rows
-    )
+    if not (series.is_watched and series.account):
+        return False
+    rows = (each for each in series.account.steady if each.stage == "backward" and not each.operator)
+    return series.result.stage == "backward" or any(each.where == place.where for each in rows)
 
 
 def _place_of(series: Series, cause: Cause, slow: Stalls) -> Entry | Place | None:

@@ -132,7 +132,7 @@ def _fault_time(series: Series, calls: Indices) -> Floats:
     few = (faults > 0) & (faults < _MOST_HUGE_PAGES)
     kernel_ns = series.count_at(Sample.system_cpu_ns, calls) * few
     if kernel_ns.sum() > _SEVERAL_TICKS_NS:
-        # The calls' kernel time is pooled to even out its ticks. No call gets more than a tick of another's.
+        # Averaging over the calls evens out the ticks. No call is charged over a tick more than its own kernel time.
         pooled_ns = faults * few * min(kernel_ns.sum() / faults[few].sum(), _HUGE_PAGE_NS)
         return np.maximum(faults * cost_ns, np.minimum(pooled_ns, kernel_ns + _TICK_NS))
     return faults * cost_ns
